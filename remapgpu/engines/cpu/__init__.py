@@ -1,0 +1,1 @@
+"""The CPU engine: serial SIMD kernels, run on a pool of threads."""

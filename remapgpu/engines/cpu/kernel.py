@@ -1,0 +1,228 @@
+"""The CPU kernel: one template, in which a vector holds the same column of several rows."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remapgpu.engines import ops
+from remapgpu.engines.cpu import lanes
+from remapgpu.engines.cpu.lanes import every, load, size_of, splat, store
+from remapgpu.engines.tiles import VOID_SLOT, Tiles, member_entry
+from remapgpu.runtime.jit import helper, kernel
+from remapgpu.weights.model import SPARE_WIDTH, Operation
+
+_ROWS_A_TURN = 8
+
+
+class Layout(IntEnum):
+    """How the values of one vector of rows lie in an array."""
+
+    POINT_LAST = 0
+    """Each row is contiguous, so blocks are transposed."""
+    LEVEL_LAST = 1
+    """The rows are neighbours in memory, so a vector is one load."""
+    STRIDED = 2
+    """Anything else, a number at a time."""
+
+
+class Variant(NamedTuple):
+    dtype: str
+    operation: Operation
+    width: int
+    """Of every stencil, or 0 where they differ."""
+    members: int
+    has_spare: bool
+    rows: int
+    """In a vector."""
+    source_run: int
+    target_run: int
+    source_layout: Layout
+    target_layout: Layout
+
+
+@helper
+def _stage_blocks(at: int, sources: np.ndarray, rows: int, step: int, vector: Any) -> Any:
+    """Stage each run, and return the sum of the magnitudes: one test on it screens the whole tile."""
+    magnitude = vector
+    for run in range(len(sources)):
+        of_run = vector
+        for value in lanes.transposed(rows, sources[run] * step, vector):
+            store(at, value)
+            of_run = of_run + abs(value)
+            at += size_of(vector)
+        magnitude = magnitude + of_run
+    return magnitude
+
+
+@helper
+def _stage_columns(
+    at: int, sources: np.ndarray, run_length: int, rows: int, step: int, vector: Any, piece: Any
+) -> Any:
+    """Like `_stage_blocks`, moving a `piece` of the vector at a time: all of it, or one number."""
+    magnitude = vector
+    for run in range(len(sources)):
+        for column in range(run_length):
+            offset = (sources[run] + column) * step
+            for n in range(size_of(vector) // size_of(piece)):
+                store(at + n * size_of(piece), load(load(rows + 8 * n, at) + offset, piece))
+            magnitude = magnitude + abs(load(at, vector))
+            at += size_of(vector)
+    return magnitude
+
+
+@helper
+def _write_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any) -> None:
+    """Whole cache lines at a time, since rows a power of two apart would evict each other's halves."""
+    for run in range(len(targets)):
+        row = rows
+        for quad in range(0, size_of(vector), lanes.QUAD_BYTES):
+            for value in lanes.transposed_evenly(at + quad, size_of(vector), line):
+                store(load(row, at) + targets[run] * step, value)
+                row += 8
+        at += size_of(vector) * size_of(line) // step
+
+
+@helper
+def _write_columns(
+    at: int, targets: np.ndarray, run_length: int, rows: int, step: int, vector: Any, piece: Any
+) -> None:
+    for run in range(len(targets)):
+        for column in range(run_length):
+            offset = (targets[run] + column) * step
+            for n in range(size_of(vector) // size_of(piece)):
+                store(load(rows + 8 * n, at) + offset, load(at + n * size_of(piece), piece))
+            at += size_of(vector)
+
+
+@helper
+def _fetch_ahead(done: int, due: int, lines: np.ndarray, rows: int, step: int, per_row: Any) -> int:
+    """Prefetch `lines` for a vector of rows, a few rows at a turn, until `due` turns are done."""
+    turns_a_line = max(per_row // _ROWS_A_TURN, 1)
+    while done < due:
+        offset = lines[np.uint64(done) // np.uint64(turns_a_line)] * step
+        first = rows + 8 * _ROWS_A_TURN * (done & turns_a_line - 1)
+        for row in range(min(_ROWS_A_TURN, per_row)):
+            lanes.prefetch(load(first + 8 * row, done) + offset)
+        done += 1
+    return done
+
+
+@cache
+def specialised(variant: Variant) -> Callable[..., None]:
+    # Only plain constants may be closed over, or Numba never finds the result in its disk cache.
+    _, operation, fixed_width, members, has_spare, rows, source_run, target_run, reading, writing = variant
+    dtype = np.dtype(variant.dtype)
+    zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
+    fills, size, block_lanes = ops.fill_values(dtype), dtype.itemsize, rows * members
+    clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
+    reads_blocks, writes_blocks = reading == Layout.POINT_LAST, writing == Layout.POINT_LAST
+    read_piece, write_piece = (rows if layout == Layout.LEVEL_LAST else 1 for layout in (reading, writing))
+
+    def remap(
+        tiles: Tiles,
+        line_starts: np.ndarray,
+        lines: np.ndarray,
+        first_tile: int,
+        end_tile: int,
+        source_rows: np.ndarray,
+        source_step: int,
+        target_rows: np.ndarray,
+        target_step: int,
+        stage: int,
+        results: int,
+        has_void: bool,
+        least_share: Any,
+    ) -> None:
+        """`source_rows` and `target_rows` hold each row's address, in whole vectors. Steps are in bytes."""
+        places, widths, firsts, repairable = tiles.places, tiles.widths, tiles.firsts, tiles.repairable
+        slots, weights = tiles.slots, tiles.weights
+        repair_slots = tiles.spare_slots if has_spare else slots
+        repair_weights = tiles.spare_weights if has_spare else weights
+        vector, block = splat(zero, rows), splat(zero, block_lanes)
+        no_low, no_high = splat(infinity, rows), splat(-infinity, rows)
+        first_slot = stage + source_run * size_of(vector)
+        store(stage + VOID_SLOT, splat(nan, rows))
+
+        for tile in range(first_tile, end_tile):
+            sources = tiles.sources[tiles.source_starts[tile] : tiles.source_starts[tile + 1]]
+            targets = tiles.targets[tiles.target_starts[tile] : tiles.target_starts[tile + 1]]
+            first_group, end_group = (
+                np.uint64(tiles.group_starts[tile]),
+                np.uint64(tiles.group_starts[tile + 1]),
+            )
+            for row in range(0, len(source_rows), rows):
+                table = np.int64(source_rows.ctypes.data) + 8 * row
+                if reads_blocks:
+                    magnitude = _stage_blocks(first_slot, sources, table, size, vector)
+                else:
+                    piece = splat(zero, read_piece)
+                    magnitude = _stage_columns(
+                        first_slot, sources, source_run, table, source_step, vector, piece
+                    )
+                may_be_missing = has_void or not every(ops.is_ordinary(magnitude, fills))
+                if may_be_missing:
+                    for slot in range(len(sources) * source_run):
+                        at = first_slot + slot * size_of(vector)
+                        store(at, ops.without_fills(load(at, vector), fills, nan))
+
+                # Memory would idle through the sums, so they fetch what is staged next.
+                next_row = (row + rows) % len(source_rows)
+                next_tile = min(tile + (next_row == 0), end_tile - 1)
+                upcoming = lines[line_starts[next_tile] : line_starts[next_tile + 1]]
+                next_table = np.int64(source_rows.ctypes.data) + 8 * next_row
+                pace = (max(rows // _ROWS_A_TURN, 1) << 20) // np.int64(end_group - first_group)
+                fetched = progress = 0
+                for group in range(first_group, end_group):
+                    progress += pace
+                    if reads_blocks:
+                        fetched = _fetch_ahead(
+                            fetched, progress * len(upcoming) >> 20, upcoming, next_table, size, rows
+                        )
+                    first = firsts[group]
+                    total, low, high = block, no_low, no_high
+                    for k in range(fixed_width if fixed_width else widths[group]):
+                        value = load(stage + slots[np.uint64(first + k)] * size_of(vector), vector)
+                        if picks:
+                            total = value
+                        else:
+                            at = np.int64(weights.ctypes.data) + (first + k) * members * size
+                            total = total + lanes.spread(at, block, vector) * value
+                        if clips:
+                            low, high = ops.widened(low, high, value)
+                    if clips:
+                        total = ops.clipped(total, low, high)
+                    at = np.int64(places.ctypes.data) + np.int64(group) * members * 4
+                    lanes.scatter_parts(results, at, total, vector)
+
+                if may_be_missing and not picks:
+                    for group in range(first_group, end_group):
+                        first = np.int64(group) * SPARE_WIDTH if has_spare else firsts[group]
+                        for member in range(members if repairable[group] else 0):
+                            at = results + places[np.uint64(np.int64(group) * members + member)] * size_of(
+                                vector
+                            )
+                            plain = load(at, vector)
+                            if every(plain == plain):
+                                continue
+                            tally, signed = (vector, vector, vector, no_low, no_high), False
+                            for k in range(SPARE_WIDTH if has_spare else widths[group]):
+                                n = np.uint64(member_entry(first, 0, k, member, 1, members))
+                                slot = repair_slots[n if has_spare else np.uint64(first + k)]
+                                value = load(stage + slot * size_of(vector), vector)
+                                tally = ops.tally(tally, value, repair_weights[n], zero)
+                                signed |= repair_weights[n] < -negligible
+                            repaired = ops.renormalised(tally, signed, least_share, negligible, nan)
+                            store(at, ops.where(plain == plain, plain, repaired))
+
+                table = np.int64(target_rows.ctypes.data) + 8 * row
+                if writes_blocks:
+                    _write_blocks(results, targets, table, size, vector, splat(zero, target_run))
+                else:
+                    _write_columns(
+                        results, targets, target_run, table, target_step, vector, splat(zero, write_piece)
+                    )
+
+    return kernel(remap, variant)

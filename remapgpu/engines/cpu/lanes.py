@@ -1,0 +1,291 @@
+"""A SIMD vector as a Numba value, so that kernels can do arithmetic on many rows at once.
+
+LLVM splits a vector into whatever registers the processor has, so one source serves SSE, AVX2, AVX-512 and
+NEON. Numba's own vectoriser can't be used: it neither transposes nor keeps a block of sums in registers.
+Memory is addressed by plain integers, which lets one call span rows of many arrays with any strides.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from remapgpu.engines import ops
+
+LINE_BYTES = 64
+QUAD_BYTES = 16
+"""Shuffles within 16 bytes are cheap on every processor, so transposes are built from them."""
+
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Type, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype} x {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(
+            manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count)
+        )
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
+
+
+def _join(builder: Any, parts: Sequence[Any]) -> Any:
+    while len(parts) > 1:
+        parts = [
+            _shuffle(builder, *parts[n : n + 2], range(2 * parts[0].type.count))
+            for n in range(0, len(parts), 2)
+        ]
+    return parts[0]
+
+
+def _splat(builder: Any, number: Any, count: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(number.type, 1), None), number, _INT32(0))
+    return _shuffle(builder, single, single, [0] * count)
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, given: types.Type, wanted: Lanes) -> Any:
+    """A number fills every lane, and a shorter vector is repeated."""
+    if not isinstance(given, Lanes):
+        return _splat(builder, context.cast(builder, value, given, wanted.dtype), wanted.count)
+    return _join(builder, [value] * (wanted.count // given.count))
+
+
+def _pointer(builder: Any, address: Any, pointee: Any) -> Any:
+    return builder.inttoptr(address, pointee.as_pointer())
+
+
+def _widest(*operands: types.Type) -> Lanes | None:
+    return max(
+        (each for each in operands if isinstance(each, Lanes)), key=lambda each: each.count, default=None
+    )
+
+
+def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
+    @intrinsic
+    def lowered(typing: Any, left: Any, right: Any) -> Any:
+        lanes = _widest(left, right)
+        assert lanes is not None
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return emit(
+                builder,
+                *(
+                    _as_lanes(context, builder, *pair, lanes)
+                    for pair in zip(args, signature.args, strict=True)
+                ),
+            )
+
+        return (Lanes(types.boolean, lanes.count) if compares else lanes)(left, right), generate
+
+    @overload(function, strict=False, jit_options={"forceinline": True})
+    def on_lanes(left: Any, right: Any) -> Any:
+        return (lambda left, right: lowered(left, right)) if _widest(left, right) else None
+
+
+# "contract" allows fused multiply-adds and nothing else: NaN must keep its meaning.
+_define_operator(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
+_define_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
+_define_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
+_define_operator(operator.ge, lambda builder, a, b: builder.fcmp_ordered(">=", a, b), compares=True)
+_define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
+_define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), compares=True)
+
+
+@intrinsic
+def _select(typing: Any, condition: Lanes, then: Any, otherwise: Any) -> Any:
+    result = Lanes((_widest(then, otherwise) or Lanes(then, 1)).dtype, condition.count)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        choices = (_as_lanes(context, builder, args[n], signature.args[n], result) for n in (1, 2))
+        return builder.select(args[0], *choices)
+
+    return result(condition, then, otherwise), generate
+
+
+@overload(ops.where, strict=False, jit_options={"forceinline": True})
+def _where_on_lanes(condition: Any, then: Any, otherwise: Any) -> Any:
+    return (
+        (lambda condition, then, otherwise: _select(condition, then, otherwise))
+        if _widest(condition)
+        else None
+    )
+
+
+@intrinsic
+def _magnitude(typing: Any, value: Lanes) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, vector = f"llvm.fabs.v{value.count}f{value.dtype.bitwidth}", args[0].type
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), name), args
+        )
+
+    return value(value), generate
+
+
+@overload(abs, strict=False, jit_options={"forceinline": True})
+def _abs_on_lanes(value: Any) -> Any:
+    return (lambda value: _magnitude(value)) if _widest(value) else None
+
+
+@intrinsic
+def every(typing: Any, condition: Lanes) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(condition.count)
+        return builder.icmp_signed("==", builder.bitcast(args[0], bits), bits(-1))
+
+    return types.boolean(condition), generate
+
+
+@intrinsic(prefer_literal=True)
+def splat(typing: Any, number: types.Float, count: types.IntegerLiteral) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _splat(builder, args[0], count.literal_value)
+
+    return Lanes(number, count.literal_value)(number, count), generate
+
+
+@intrinsic
+def load(typing: Any, address: types.Integer, like: types.Type) -> Any:
+    """The number or the vector, of the type of `like`, at an address that need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(builder, args[0], args[1].type), align=1)
+
+    return like(types.int64, like), generate
+
+
+@intrinsic
+def store(typing: Any, address: types.Integer, value: types.Type) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[1], _pointer(builder, args[0], args[1].type), align=1)
+
+    return types.void(types.int64, value), generate
+
+
+@intrinsic
+def stream(typing: Any, address: types.Integer, line: Lanes) -> Any:
+    """Store a whole, aligned cache line without first reading it into the cache. Follow with `fence`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        written = builder.store(args[1], _pointer(builder, args[0], args[1].type), align=LINE_BYTES)
+        written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(types.int64, line), generate
+
+
+@intrinsic
+def fence(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def prefetch(typing: Any, address: types.Integer) -> Any:
+    """Start to bring a line into the second-level cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _pointer(builder, args[0], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def spread(typing: Any, address: types.Integer, block: Lanes, part: Lanes) -> Any:
+    """A vector like `block`, in which each `part` is filled with the next number from `address`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _pointer(builder, args[0], args[1].type.element)
+        numbers = [builder.load(builder.gep(first, [_INT32(n)])) for n in range(block.count // part.count)]
+        return _join(builder, [_splat(builder, number, part.count) for number in numbers])
+
+    return block(types.int64, block, part), generate
+
+
+@intrinsic
+def scatter_parts(typing: Any, base: types.Integer, places: types.Integer, block: Lanes, part: Lanes) -> Any:
+    """Store each `part` of `block` in an array of parts at `base`, by the uint32 indices at `places`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        array, first = _pointer(builder, args[0], args[3].type), _pointer(builder, args[1], _INT32)
+        for n in range(block.count // part.count):
+            place = builder.zext(builder.load(builder.gep(first, [_INT32(n)])), ir.IntType(64))
+            value = _shuffle(builder, args[2], args[2], range(n * part.count, (n + 1) * part.count))
+            builder.store(value, builder.gep(array, [place]), align=1)
+
+    return types.void(types.int64, types.int64, block, part), generate
+
+
+@intrinsic
+def size_of(typing: Any, value: Lanes) -> Any:
+    return types.int64(value), lambda context, *_: context.get_constant(
+        types.int64, value.count * value.dtype.bitwidth // 8
+    )
+
+
+def _quads_of(like: Lanes) -> types.UniTuple:
+    return types.UniTuple(like, QUAD_BYTES * 8 // like.dtype.bitwidth)
+
+
+def _transpose(context: Any, builder: Any, result: types.UniTuple, addresses: Sequence[Any]) -> Any:
+    """Read a quad at each address. Give a vector of their first numbers, one of their second, and so on."""
+    per_quad, half, count = result.count, result.count // 2, len(addresses)
+    quad = ir.VectorType(context.get_value_type(result.dtype.dtype), per_quad)
+    quads = [builder.load(_pointer(builder, address, quad), align=1) for address in addresses]
+    vectors = [_join(builder, quads[n::per_quad]) for n in range(per_quad)]
+    interleave = [lane - lane % per_quad + lane % per_quad // 2 + lane % 2 * count for lane in range(count)]
+    # Each round interleaves pairs of vectors within every quad, and log2(per_quad) rounds transpose it.
+    for _ in range(half.bit_length()):
+        vectors = [
+            _shuffle(builder, vectors[n], vectors[n + half], (lane + upper for lane in interleave))
+            for n in range(half)
+            for upper in (0, half)
+        ]
+    return context.make_tuple(builder, result, vectors)
+
+
+@intrinsic
+def transposed(typing: Any, table: types.Integer, offset: types.Integer, like: Lanes) -> Any:
+    """Transpose the quads at `offset` from the addresses in `table`, one for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _pointer(builder, args[0], args[0].type)
+        starts = [builder.load(builder.gep(first, [_INT32(lane)])) for lane in range(like.count)]
+        return _transpose(
+            context, builder, signature.return_type, [builder.add(start, args[1]) for start in starts]
+        )
+
+    return _quads_of(like)(types.int64, types.int64, like), generate
+
+
+@intrinsic
+def transposed_evenly(typing: Any, first: types.Integer, step: types.Integer, like: Lanes) -> Any:
+    """Transpose quads that lie `step` bytes apart, one for each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        offsets = (builder.mul(args[1], args[1].type(lane)) for lane in range(like.count))
+        return _transpose(
+            context, builder, signature.return_type, [builder.add(args[0], each) for each in offsets]
+        )
+
+    return _quads_of(like)(types.int64, types.int64, like), generate

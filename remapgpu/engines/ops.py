@@ -1,0 +1,90 @@
+"""The arithmetic that both engines share: the test for fill values, and the missing-value rule.
+
+A value here is one number in a CUDA thread and a vector of rows on the CPU, so nothing branches on it.
+
+Fill values become NaN as they are staged. The plain sum then carries the NaN to every target that it
+touches, and only those take the slower way through `tally` and `renormalised`.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from remapgpu.runtime.jit import helper
+
+_FILLS = (1e20, 1e30, 3.4028236e33, 1e36, 9.969209968386869e36)
+
+NEGLIGIBLE = 1e-12
+"""A weight this small is rounding: it makes no target signed, and a missing value under it does no harm."""
+
+
+def fill_values(dtype: np.dtype) -> tuple[Any, ...]:
+    """The values that are missing even when undeclared. Doubles may have been through single precision."""
+    return tuple(np.unique(np.array([*_FILLS, *np.float32(_FILLS)], dtype)))
+
+
+def least_valid_share(min_valid: float) -> float:
+    """A target that is exactly half valid must not turn on the rounding of its weights."""
+    return min_valid * (1 - 1e-6)
+
+
+def where(condition: Any, then: Any, otherwise: Any) -> Any:
+    return then if condition else otherwise
+
+
+@overload(where, target="generic", jit_options={"forceinline": True})
+def _where_on_numbers(condition: Any, then: Any, otherwise: Any) -> Any:
+    return where if isinstance(condition, types.Boolean) else None
+
+
+@helper
+def is_ordinary(value: Any, fills: tuple[Any, ...]) -> Any:
+    """False for NaN and for every fill value: one comparison that keeps the exact tests off the fast path."""
+    return abs(value) < fills[0]
+
+
+@helper
+def without_fills(value: Any, fills: tuple[Any, ...], nan: Any) -> Any:
+    for fill in fills:
+        value = where(value == fill, nan, value)
+    return value
+
+
+@helper
+def clipped(value: Any, low: Any, high: Any) -> Any:
+    """Keeps NaN, which the hardware's min and max would drop."""
+    value = where(value < low, low, value)
+    return where(value > high, high, value)
+
+
+@helper
+def widened(low: Any, high: Any, value: Any) -> tuple[Any, Any]:
+    """The range with `value` in it. NaN leaves it as it is."""
+    return where(value < low, value, low), where(value > high, value, high)
+
+
+@helper
+def tally(so_far: tuple[Any, ...], value: Any, weight: Any, zero: Any) -> tuple[Any, ...]:
+    """Add a column to (sum of the valid values, valid weight, missing weight, least, greatest)."""
+    total, valid, lost, low, high = so_far
+    present = value == value
+    low, high = widened(low, high, value)
+    return (
+        total + weight * where(present, value, zero),
+        valid + where(present, weight, zero),
+        lost + where(present, zero, abs(weight)),
+        low,
+        high,
+    )
+
+
+@helper
+def renormalised(so_far: tuple[Any, ...], signed: bool, least_share: Any, negligible: Any, nan: Any) -> Any:
+    """A target's value beside missing data. Signed weights can't be renormalised: they may sum to nothing."""
+    total, valid, lost, low, high = so_far
+    if signed:
+        return where(lost > negligible, nan, total)
+    enough = (valid > negligible) & (valid >= least_share * (valid + lost))
+    return where(lost > negligible, where(enough, clipped(total / valid, low, high), nan), total)

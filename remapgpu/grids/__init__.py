@@ -1,0 +1,1 @@
+"""Where the source values stand, and where the results are wanted."""

@@ -1,0 +1,92 @@
+"""Unit vectors, and the bilinear element map with its inverse.
+
+The map blends an element's four corners and normalises: P(s, t) = a + s b + t d + s t e, for s and t in
+[0, 1]. A unit vector q lies under P where a + s b and d + s e are parallel as seen along q. With
+[x, y] = q . (x cross y), that is the quadratic [b, e] s^2 + ([a, e] + [b, d]) s + [a, d] = 0, whose slope
+at the wanted root is the Jacobian, which is positive for counter-clockwise corners. Likewise for t.
+"""
+
+import math
+
+import numpy as np
+
+from remapgpu.runtime import threads
+from remapgpu.runtime.jit import helper
+
+Vector = tuple[float, float, float]
+
+
+def to_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """Unit vectors, shaped (n, 3), of n points in degrees."""
+    vectors = np.empty((len(lat), 3))
+
+    def convert(span: slice) -> None:
+        phi, lam = (np.radians(angle[span], dtype=np.float64) for angle in (lat, lon))
+        radius = np.cos(phi)
+        np.stack([radius * np.cos(lam), radius * np.sin(lam), np.sin(phi)], axis=-1, out=vectors[span])
+
+    threads.for_spans(convert, len(lat))
+    return vectors
+
+
+def to_degrees(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Latitude and longitude, the latter in [0, 360) and 0 at the poles, as the models write it."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    radius = np.hypot(x, y)
+    lon = np.degrees(np.arctan2(y, x)) % 360
+    return np.degrees(np.arctan2(z, radius)), np.where((radius < 1e-14) | (lon > 360 - 1e-12), 0.0, lon)
+
+
+def normalised(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.sqrt(np.einsum("...k,...k->...", vectors, vectors))[..., None]
+
+
+def _ends(reference: np.ndarray) -> np.ndarray:
+    return np.stack([1 - reference, 1 + reference], axis=-1) / 2
+
+
+def blend_corners(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The bilinear map at `reference` x `reference`: corners (element, 4, 3) give (element, j, i, 3)."""
+    blend = np.kron(_ends(reference), _ends(reference))
+    return normalised(blend @ corners).reshape(len(corners), len(reference), len(reference), 3)
+
+
+def blend_jacobians(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The Jacobian of `blend_corners`, P . (dP/dxi cross dP/deta) / |P|^3, as (element, j, i)."""
+    ends, slopes = _ends(reference), np.tile([-0.5, 0.5], (len(reference), 1))
+    point, sides = np.kron(ends, ends) @ corners, corners - corners[:, :1]
+    normal = np.cross(np.kron(ends, slopes) @ sides, np.kron(slopes, ends) @ sides)
+    jacobians = (point * normal).sum(axis=-1) / (point * point).sum(axis=-1) ** 1.5
+    return jacobians.reshape(len(corners), len(reference), len(reference))
+
+
+@helper
+def _minus(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+@helper
+def _triple(q: Vector, a: Vector, b: Vector) -> float:
+    return (
+        q[0] * (a[1] * b[2] - a[2] * b[1])
+        + q[1] * (a[2] * b[0] - a[0] * b[2])
+        + q[2] * (a[0] * b[1] - a[1] * b[0])
+    )
+
+
+@helper
+def _rising_root(square: float, linear: float, constant: float) -> float:
+    # This form has no cancellation when the element is nearly a parallelogram and `square` nearly 0.
+    return -2 * constant / (linear + math.sqrt(max(linear * linear - 4 * square * constant, 0.0)))
+
+
+@helper
+def invert_bilinear(q: Vector, c00: Vector, c10: Vector, c01: Vector, c11: Vector) -> tuple[float, float]:
+    """The reference coordinates, on [-1, 1], of the unit vector `q` in the element with these corners."""
+    # Taking q from the first corner changes no product, but keeps the digits of a small element.
+    a, b, d = _minus(c00, q), _minus(c10, c00), _minus(c01, c00)
+    e = _minus(_minus(c11, c10), d)
+    twist, area = _triple(q, a, e), _triple(q, b, d)
+    s = _rising_root(_triple(q, b, e), area + twist, _triple(q, a, d))
+    t = _rising_root(_triple(q, e, d), area - twist, _triple(q, b, a))
+    return 2 * s - 1, 2 * t - 1

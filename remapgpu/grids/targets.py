@@ -1,0 +1,227 @@
+"""Where results are wanted: the cells of a rectilinear grid, or loose points."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from remapgpu.errors import RemapError, TooLargeError
+from remapgpu.grids import sphere
+from remapgpu.runtime import cache, memory
+
+MAX_POINTS = 2**31 - 1
+# Positions, weights and tiles of a 16-node stencil, while they are being built.
+_BYTES_PER_POINT = 260
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Points in degrees, in arrays of one shape."""
+
+    lat: np.ndarray
+    lon: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lat.shape
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token("points", self.lat, self.lon)
+
+    def positions(self) -> np.ndarray:
+        return sphere.to_vectors(self.lat.ravel(), self.lon.ravel())
+
+
+@dataclass(frozen=True, eq=False)
+class Rectilinear:
+    """Every pair of `lat` and `lon`, in degrees. Bounds are (n, 2); without them the pairs are points."""
+
+    lat: np.ndarray
+    lon: np.ndarray
+    lat_bounds: np.ndarray | None
+    lon_bounds: np.ndarray | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.lat), len(self.lon)
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token("rectilinear", self.lat, self.lon, self.lat_bounds, self.lon_bounds)
+
+    @property
+    def has_cells(self) -> bool:
+        return self.lat_bounds is not None and self.lon_bounds is not None
+
+    def positions(self) -> np.ndarray:
+        phi, lam = np.radians(self.lat)[:, None], np.radians(self.lon)
+        positions = np.empty((*self.shape, 3))
+        np.multiply(np.cos(phi), np.cos(lam), out=positions[..., 0])
+        np.multiply(np.cos(phi), np.sin(lam), out=positions[..., 1])
+        positions[..., 2] = np.sin(phi)
+        return positions.reshape(-1, 3)
+
+    def latitude_weights(self) -> np.ndarray:
+        """The difference of sin(lat) across each row. Over the globe they sum to 2."""
+        assert self.lat_bounds is not None
+        first, second = np.radians(self.lat_bounds).T
+        # As a product, because the sines themselves cancel near the poles.
+        return np.abs(2 * np.cos((first + second) / 2) * np.sin((second - first) / 2))
+
+    def areas(self) -> np.ndarray:
+        """The true area of each cell, in steradians."""
+        assert self.lon_bounds is not None
+        return np.outer(self.latitude_weights(), np.radians(np.abs(np.diff(self.lon_bounds)[:, 0])))
+
+
+Target = Points | Rectilinear
+
+
+def global_grid(resolution: Any) -> Rectilinear:
+    """Centred cells, south to north and from 0E, from a width in degrees or from (nlat, nlon)."""
+    nlat, nlon = _global_shape(resolution)
+    _check_size((nlat, nlon))
+    lat_edges, lon_edges = np.linspace(-90, 90, nlat + 1), np.linspace(0, 360, nlon + 1)
+    lat, lon = (np.arange(nlat) + 0.5) * 180 / nlat - 90, (np.arange(nlon) + 0.5) * 360 / nlon
+    return Rectilinear(lat, lon, _pairs(lat_edges), _pairs(lon_edges))
+
+
+def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = None) -> Rectilinear:
+    """A grid on the given axes. Edges that aren't given are midpoints."""
+    if np.ndim(lat) > 1 or np.ndim(lon) > 1:
+        raise RemapError(
+            f"A grid's lat and lon must be 1-D axes, but their shapes are {np.shape(lat)} and "
+            f"{np.shape(lon)}. For a curvilinear grid, use to_points(lat=..., lon=...)."
+        )
+    _check_size((np.size(lat), np.size(lon)))
+    lat, lon = np.atleast_1d(_latitudes(lat), _angles(lon, "longitude"))
+    if lat_bounds is None:
+        edges = _midpoint_edges(lat)
+        lat_bounds = None if edges is None else _pairs(np.clip(edges, -90, 90))
+    else:
+        lat_bounds = _given_bounds(_latitudes(lat_bounds), len(lat), "latitude")
+    if lon_bounds is None:
+        lon_bounds = _longitude_bounds(lon)
+    else:
+        lon_bounds = _unwrapped(_given_bounds(_angles(lon_bounds, "longitude"), len(lon), "longitude"), lon)
+    return Rectilinear(lat, lon, lat_bounds, lon_bounds)
+
+
+def points(lat: Any, lon: Any) -> Points:
+    try:
+        shape = np.broadcast_shapes(np.shape(lat), np.shape(lon))
+    except ValueError:
+        raise RemapError(
+            f"Points need one longitude for each latitude, but their shapes are {np.shape(lat)} and "
+            f"{np.shape(lon)}. For every pair of two axes, use to_grid(lat=..., lon=...)."
+        ) from None
+    _check_size(shape)
+    lat, lon = _latitudes(lat), _angles(lon, "longitude")
+    return Points(np.broadcast_to(lat, shape).copy(), np.broadcast_to(lon, shape).copy())
+
+
+def _global_shape(resolution: Any) -> tuple[int, int]:
+    if isinstance(resolution, Real) and not isinstance(resolution, bool):
+        if not 0 < float(resolution) <= 180:
+            raise RemapError(f"The resolution must be above 0 and at most 180 degrees, not {resolution}.")
+        rows = 180 / float(resolution)
+        _check_size((rows, 2 * rows))
+        if not math.isclose(rows, round(rows), rel_tol=1e-4):
+            raise RemapError(
+                f"Cells of {resolution} degrees don't fill the 180 degrees from pole to pole. "
+                f"Pass a shape, such as ({round(rows)}, {2 * round(rows)}), or lat= and lon=."
+            )
+        return round(rows), 2 * round(rows)
+    is_pair = isinstance(resolution, tuple | list) and len(resolution) == 2
+    if is_pair and all(isinstance(count, Integral) and int(count) > 0 for count in resolution):
+        return int(resolution[0]), int(resolution[1])
+    raise RemapError(
+        "The target must be a resolution in degrees, two positive whole numbers (nlat, nlon), "
+        f"or a Dataset with lat and lon, not {resolution!r:.80}."
+    )
+
+
+def _check_size(shape: tuple[float, ...]) -> None:
+    size = math.prod(shape)
+    what = f"A target of {' x '.join(f'{length:,.0f}' for length in shape)} points"
+    cure = "Choose a coarser or a regional target."
+    if size == 0:
+        raise RemapError(f"{what} is empty. Pass at least one latitude and one longitude.")
+    if size > MAX_POINTS:
+        raise TooLargeError(f"{what} is too large: the limit is {MAX_POINTS:,}. {cure}")
+    memory.require(size * _BYTES_PER_POINT, what, cure)
+
+
+def _angles(values: Any, name: str) -> np.ndarray:
+    try:
+        angles = np.array(np.ma.filled(np.ma.asarray(values, np.float64), np.nan))
+    except (TypeError, ValueError):
+        raise RemapError(f"The target's {name} must be numbers in degrees, not {values!r:.80}.") from None
+    # No convention goes round a thousand times, so this also stops fill values.
+    if not (np.abs(angles) < 3.6e5).all():
+        raise RemapError(f"The target's {name} holds NaN, infinity or a fill value. Drop those points.")
+    return angles
+
+
+def _latitudes(values: Any) -> np.ndarray:
+    lat = _angles(values, "latitude")
+    # np.arange(-90, 90.1, 0.1) ends a rounding error past the pole.
+    if np.abs(lat).max() > 90 + 1e-9:
+        raise RemapError(
+            f"The target's latitude reaches {lat.flat[np.abs(lat).argmax()]:g}, past 90 degrees. "
+            "Keep it from -90 to 90, and check that lat and lon aren't swapped."
+        )
+    return lat
+
+
+def _pairs(edges: np.ndarray) -> np.ndarray:
+    return np.stack([edges[:-1], edges[1:]], axis=-1)
+
+
+def _midpoint_edges(centres: np.ndarray) -> np.ndarray | None:
+    """None for an axis that has no cells: a single value, or values in no order."""
+    steps = np.diff(centres)
+    if len(steps) == 0 or not ((steps > 0).all() or (steps < 0).all()):
+        return None
+    return np.concatenate(
+        [[centres[0] - steps[0] / 2], centres[:-1] + steps / 2, [centres[-1] + steps[-1] / 2]]
+    )
+
+
+def _longitude_bounds(lon: np.ndarray) -> np.ndarray | None:
+    # An axis such as 350, 355, 0, 5 is in order once it is unwrapped.
+    for unwrapped in (np.unwrap(lon, period=360), lon):
+        edges = _midpoint_edges(unwrapped)
+        if edges is not None:
+            break
+    else:
+        return None
+    excess = abs(edges[-1] - edges[0]) - 360
+    if excess > -1e-3:
+        # Once round the globe: the end cells meet at their midpoint, so a repeated meridian counts once.
+        direction = np.sign(edges[-1] - edges[0])
+        gap = 360 - abs(unwrapped[-1] - unwrapped[0])
+        if gap > -1e-3:
+            edges[0] = unwrapped[0] - direction * gap / 2
+            edges[-1] = edges[0] + direction * 360
+    return _pairs(edges) + (lon - unwrapped)[:, None]
+
+
+def _given_bounds(bounds: np.ndarray, length: int, name: str) -> np.ndarray:
+    if bounds.shape == (length + 1,):
+        return _pairs(bounds)
+    if bounds.shape != (length, 2):
+        raise RemapError(
+            f"The target's {name} bounds have shape {bounds.shape}. They must be ({length}, 2) or ({length + 1},)."
+        )
+    return bounds
+
+
+def _unwrapped(bounds: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """Bring bounds such as (359.5, 0.5) to the same turn of the globe as their centre."""
+    whole_turn = np.abs(np.diff(bounds)) >= 360 - 1e-9
+    return np.where(whole_turn, bounds, bounds - 360 * np.round((bounds - lon[:, None]) / 360))

@@ -1,0 +1,1 @@
+"""What every layer stands on: compilation, threads, the cache and the memory limit."""

@@ -1,0 +1,47 @@
+"""Numba compilation with a disk cache that is safe to share between processes."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import xxhash
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@cache
+def _folder_stamp(folder: Path) -> str:
+    sources = sorted(folder.rglob("*.py"))
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]
+
+
+def compile_cached(compiler: Callable[..., Any], function: Function, *variant: object, **options: Any) -> Any:
+    """Compile `function`, keeping each `variant` in cache files of its own.
+
+    Numba keeps one index a function name and doesn't lock it, so processes that add different variants at
+    once can pair a key with another's code. It also watches only the function's own file, not its helpers'.
+    Putting the variant and a stamp of the whole layer's source into the name cures both.
+    """
+    layer = Path(__file__).parents[1] / function.__module__.split(".")[1]
+    identity = xxhash.xxh3_64_hexdigest(repr((_folder_stamp(layer), variant)).encode())
+    function.__qualname__ = f"{function.__name__}_{identity}"
+    try:
+        return compiler(cache=True, **options)(function)
+    except RuntimeError as error:
+        if "cannot cache" not in str(error):
+            raise
+        # Neither the installation nor the home folder is writable, as in many containers.
+        return compiler(**options)(function)
+
+
+def kernel(function: Function, *variant: object) -> Function:
+    """A serial CPU loop that releases the GIL. Call each variant with one set of argument types."""
+    return cast(Function, compile_cached(numba.njit, function, *variant, nogil=True, error_model="numpy"))
+
+
+def helper(function: Function) -> Function:
+    """A function that CPU kernels, CUDA kernels and plain Python can all call."""
+    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))

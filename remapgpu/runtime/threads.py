@@ -1,0 +1,76 @@
+"""One pool of threads for all `nogil` work. Numba's own `parallel=True` aborts under Dask's threads."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+from numba import config
+
+Item = TypeVar("Item")
+
+_local = threading.local()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="remapgpu")
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked child inherits the pool but none of its threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def count() -> int:
+    """The threads that this caller may use: the CPU affinity, unless NUMBA_NUM_THREADS or `limit` says less."""
+    return int(getattr(_local, "limit", config.NUMBA_NUM_THREADS))
+
+
+@contextmanager
+def limit(threads: int) -> Iterator[None]:
+    """Cap the threads of calls made from this thread. Tasks of another pool use 1, so that pools never nest."""
+    before = count()
+    _local.limit = min(threads, before)
+    try:
+        yield
+    finally:
+        _local.limit = before
+
+
+def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """Call `work` on every item, in order of starting. An error or Ctrl-C stops what hasn't started."""
+    if len(items) < 2 or count() < 2:
+        for item in items:
+            work(item)
+        return
+    pending = iter(list(items))
+
+    def drain() -> None:
+        with limit(1):
+            try:
+                for item in pending:
+                    work(item)
+            finally:
+                list(pending)
+
+    helpers = [_pool().submit(drain) for _ in range(min(count(), len(items)) - 1)]
+    try:
+        drain()
+    finally:
+        # The work writes through raw addresses, so none may outlive the caller's arrays.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` that cover `length`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def for_spans(work: Callable[[slice], object], length: int, step: int = 1 << 15) -> None:
+    for_each(work, spans(length, step))

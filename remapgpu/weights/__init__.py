@@ -1,0 +1,1 @@
+"""A grid and a target become sparse weights."""

@@ -1,0 +1,106 @@
+"""The one form that every method ends in, so that one engine serves them all."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ABSENT = -1
+"""In place of a column: a node that the data doesn't hold. It counts as a missing value."""
+
+SPARE_WIDTH = 4
+
+
+class Operation(IntEnum):
+    SUM = 0
+    CLIPPED_SUM = 1
+    """The sum, held within the range of the stencil's values, zero-weight ones included."""
+    PICK = 2
+    """The value of the stencil's one column, with no arithmetic."""
+
+
+class Spare(NamedTuple):
+    """Non-negative weights that take over beside missing data. Both arrays are (target, SPARE_WIDTH)."""
+
+    places: np.ndarray
+    """uint8 positions within the target's stencil."""
+    values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Each target has a stencil, which is a list of source columns, and a weight for each of them.
+
+    All the targets in one element share a stencil, which lets an engine load its values once for several.
+    """
+
+    n_source: int
+    target_shape: tuple[int, ...]
+    operation: Operation
+    stencil: np.ndarray
+    """int32: the stencil of each target."""
+    starts: np.ndarray
+    """int64: where each stencil begins in `columns`, and where the last one ends. None is empty."""
+    columns: np.ndarray
+    """int32 source columns, or ABSENT."""
+    values: np.ndarray
+    """The weights of the first target, then of the second, and so on."""
+    spare: Spare | None = None
+
+    @classmethod
+    def fixed_width(
+        cls,
+        n_source: int,
+        target_shape: tuple[int, ...],
+        operation: Operation,
+        stencils: np.ndarray,
+        values: np.ndarray,
+        stencil: np.ndarray | None = None,
+        spare: Spare | None = None,
+    ) -> "Weights":
+        """From 2-D `stencils` and `values`. Without `stencil` each target has its own; -1 means uncovered."""
+        if stencil is None:
+            stencil = np.arange(len(values), dtype=np.int32)
+        elif (stencil < 0).any():
+            stencil = np.where(stencil < 0, len(stencils), stencil).astype(np.int32)
+            stencils = np.pad(stencils, ((0, 1), (0, 0)), constant_values=ABSENT)
+        starts = np.arange(len(stencils) + 1) * stencils.shape[1]
+        columns = stencils.astype(np.int32, copy=False).ravel()
+        return cls(n_source, target_shape, operation, stencil, starts, columns, values.ravel(), spare)
+
+    @classmethod
+    def from_matrix(cls, matrix: Any, target_shape: tuple[int, ...], operation: Operation) -> "Weights":
+        """From a SciPy CSR matrix of (target, source). An empty row is an uncovered target."""
+        starts, columns, values = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+        empty = np.diff(starts) == 0
+        if empty.any():
+            columns, values = (
+                np.insert(columns, starts[:-1][empty], ABSENT),
+                np.insert(values, starts[:-1][empty], 1),
+            )
+            starts[1:] += np.cumsum(empty)
+        stencil = np.arange(matrix.shape[0], dtype=np.int32)
+        columns = columns.astype(np.int32, copy=False)
+        return cls(matrix.shape[1], target_shape, operation, stencil, starts, columns, values)
+
+    @property
+    def n_target(self) -> int:
+        return len(self.stencil)
+
+    def value_starts(self) -> np.ndarray:
+        """Where each target's weights begin in `values`, and where the last ones end."""
+        return np.concatenate([[0], np.cumsum(np.diff(self.starts)[self.stencil])])
+
+    def to_matrix(self) -> Any:
+        """The linear part as a SciPy CSR matrix of (target, source), without absent columns."""
+        from scipy.sparse import csr_array
+
+        starts = self.value_starts()
+        shift = np.repeat(self.starts[self.stencil] - starts[:-1], np.diff(starts))
+        columns = self.columns[np.arange(starts[-1]) + shift]
+        values = np.where(columns == ABSENT, 0, self.values)
+        matrix = csr_array((values, np.maximum(columns, 0), starts), (self.n_target, self.n_source))
+        matrix.eliminate_zeros()
+        matrix.sum_duplicates()
+        return matrix

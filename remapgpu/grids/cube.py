@@ -2,14 +2,17 @@
 
 A point on a panel is centre + tan(a) x_axis + tan(b) y_axis, normalised. Element edges are lines of constant
 a or b, which are great circles. Both element maps share those edges, so two arctangents find the element.
+Edges are evenly spaced in a and b on an equiangular mesh, and in tan(a) and tan(b) on an equidistant one.
 """
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
 
+from remapgpu.errors import GridError
 from remapgpu.grids import sphere
 from remapgpu.grids.mesh import Location, Mesh
 from remapgpu.runtime import threads
@@ -17,6 +20,9 @@ from remapgpu.runtime.jit import helper, kernel
 
 ElementMap = Literal["bilinear", "equiangular"]
 ELEMENT_MAPS: tuple[ElementMap, ...] = ("bilinear", "equiangular")
+Spacing = Literal["equiangular", "equidistant"]
+SPACINGS: tuple[Spacing, ...] = ("equiangular", "equidistant")
+MAX_NE = 4096
 
 _X, _Y, _Z = np.eye(3, dtype=np.int64)
 # Each panel's centre, x axis and y axis: four round the equator from 0E, then south, then north.
@@ -25,10 +31,23 @@ PANELS = np.array([(_X, _Y, _Z), (_Y, -_X, _Z), (-_X, -_Y, _Z), (-_Y, _X, _Z), (
 
 @dataclass(frozen=True)
 class CubedSphere(Mesh):
-    """`ne` x `ne` elements on each of six panels, their corners at equal angles."""
+    """`ne` x `ne` elements on each of six panels."""
 
     ne: int
     element_map: ElementMap = "bilinear"
+    """ClimaCore's IntrinsicMap is called "equiangular" here, on either spacing."""
+    spacing: Spacing = "equiangular"
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ne, Integral) and 0 < self.ne <= MAX_NE):
+            raise GridError(f"ne must be a whole number from 1 to {MAX_NE}, not {self.ne!r:.40}.")
+        if self.element_map not in ELEMENT_MAPS or self.spacing not in SPACINGS:
+            raise GridError(
+                f"A cubed sphere's element_map is one of {ELEMENT_MAPS} and its spacing one of {SPACINGS}, "
+                f"not {self.element_map!r:.40} and {self.spacing!r:.40}."
+            )
+        # A NumPy integer would change the token, and could overflow.
+        object.__setattr__(self, "ne", int(self.ne))
 
     @property
     def token(self) -> str:
@@ -43,7 +62,11 @@ class CubedSphere(Mesh):
         return 2 * self.ne
 
     def name(self, nodes: str) -> str:
-        return f"ne{self.ne}{nodes}:{self.element_map}"
+        if self.spacing == "equiangular":
+            return f"ne{self.ne}{nodes}:{self.element_map}"
+        return (
+            f"ne{self.ne}{nodes}:equidistant:{'bilinear' if self.element_map == 'bilinear' else 'intrinsic'}"
+        )
 
     def corner_ids(self) -> np.ndarray:
         ne = self.ne
@@ -69,19 +92,23 @@ class CubedSphere(Mesh):
         if self.element_map == "bilinear":
             return sphere.blend_jacobians(self._corners(elements), reference)
         _, a, b = self._panel_coordinates(reference, elements)
+        if self.spacing == "equidistant":
+            return (1 + a * a + b * b) ** -1.5 / self.ne**2
         return (1 + a * a) * (1 + b * b) / (1 + a * a + b * b) ** 1.5 * (np.pi / 4 / self.ne) ** 2
 
     def locate(self, positions: np.ndarray) -> Location:
         found = Location.empty(len(positions))
         edges = self._tangents(np.arange(self.ne + 1))
-        bilinear = self.element_map == "bilinear"
+        style = self.element_map == "bilinear", self.spacing == "equiangular"
         threads.for_spans(
-            lambda span: _locate(positions[span], edges, bilinear, *(part[span] for part in found)),
+            lambda span: _locate(positions[span], edges, *style, *(part[span] for part in found)),
             len(positions),
         )
         return found
 
     def _tangents(self, elements_from_edge: np.ndarray) -> np.ndarray:
+        if self.spacing == "equidistant":
+            return (2 * elements_from_edge - self.ne) / self.ne
         return np.tan((2 * elements_from_edge - self.ne) * (np.pi / 4 / self.ne))
 
     def _corners(self, elements: slice) -> np.ndarray:
@@ -101,7 +128,7 @@ class CubedSphere(Mesh):
 
 
 @helper
-def _to_panel(x: float, y: float, z: float) -> tuple[int, sphere.Vector]:
+def to_panel(x: float, y: float, z: float) -> tuple[int, sphere.Vector]:
     """The panel that holds a point, and the point in that panel's frame."""
     if abs(z) > max(abs(x), abs(y)):
         panel = 5 if z > 0 else 4
@@ -118,8 +145,8 @@ def _along(panel: int, axis: int, x: float, y: float, z: float) -> float:
 
 
 @helper
-def _to_element(tangent: float, ne: int) -> tuple[int, float]:
-    from_edge = (math.atan(tangent) * (2 / math.pi) + 0.5) * ne
+def to_element(tangent: float, ne: int, equiangular: bool) -> tuple[int, float]:
+    from_edge = ((math.atan(tangent) * (2 / math.pi) if equiangular else tangent / 2) + 0.5) * ne
     index = min(max(int(from_edge), 0), ne - 1)
     return index, 2 * (from_edge - index) - 1
 
@@ -135,15 +162,16 @@ def _locate(
     points: np.ndarray,
     edges: np.ndarray,
     bilinear: bool,
+    equiangular: bool,
     element: np.ndarray,
     xi: np.ndarray,
     eta: np.ndarray,
 ) -> None:
     ne = len(edges) - 1
     for n in range(len(points)):
-        panel, q = _to_panel(points[n, 0], points[n, 1], points[n, 2])
-        i, xi[n] = _to_element(q[1] / q[0], ne)
-        j, eta[n] = _to_element(q[2] / q[0], ne)
+        panel, q = to_panel(points[n, 0], points[n, 1], points[n, 2])
+        i, xi[n] = to_element(q[1] / q[0], ne, equiangular)
+        j, eta[n] = to_element(q[2] / q[0], ne, equiangular)
         element[n] = (panel * ne + j) * ne + i
         if bilinear:
             left, right, low, high = edges[i], edges[i + 1], edges[j], edges[j + 1]

@@ -15,6 +15,9 @@ from remapgpu.runtime.jit import helper
 
 Vector = tuple[float, float, float]
 
+TOLERANCE = 2e-6
+"""In radians. Admits float32 (2.4e-7) and degrees to four decimals (9e-7); ne1024's nodes are 4e-4 apart."""
+
 
 def to_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     """Unit vectors, shaped (n, 3), of n points in degrees."""

@@ -1,0 +1,28 @@
+"""Remap spectral-element climate output from the cubed sphere to lat-lon grids: `ds.remap.to_grid()`."""
+
+from typing import TYPE_CHECKING, Any
+
+from remapgpu.accessor import to_grid, to_points
+from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
+from remapgpu.version import VERSION
+
+if TYPE_CHECKING:
+    from remapgpu.labeled.remapper import Remapper
+
+__version__ = VERSION
+__all__ = ["BackendError", "GridError", "RemapError", "Remapper", "TooLargeError", "to_grid", "to_points"]
+
+# These import Numba, which takes longer than xarray does.
+_ON_DEMAND = {"Remapper": "remapgpu.labeled.remapper"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_ON_DEMAND[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_DEMAND})

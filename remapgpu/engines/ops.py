@@ -6,6 +6,7 @@ Fill values become NaN as they are staged. The plain sum then carries the NaN to
 touches, and only those take the slower way through `tally` and `renormalised`.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ NEGLIGIBLE = 1e-12
 """A weight this small is rounding: it makes no target signed, and a missing value under it does no harm."""
 
 
+@cache
 def fill_values(dtype: np.dtype) -> tuple[Any, ...]:
     """The values that are missing even when undeclared. Doubles may have been through single precision."""
-    return tuple(np.unique(np.array([*_FILLS, *np.float32(_FILLS)], dtype)))
+    return tuple(np.unique(np.array([*_FILLS, *np.array(_FILLS, np.float32)], dtype)))
 
 
 def least_valid_share(min_valid: float) -> float:

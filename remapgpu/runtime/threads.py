@@ -26,13 +26,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def count() -> int:
-    """The threads that this caller may use: the CPU affinity, unless NUMBA_NUM_THREADS or `limit` says less."""
+    """The threads this caller may use: the CPU affinity, unless NUMBA_NUM_THREADS or `limit` says less."""
     return int(getattr(_local, "limit", config.NUMBA_NUM_THREADS))
 
 
 @contextmanager
 def limit(threads: int) -> Iterator[None]:
-    """Cap the threads of calls made from this thread. Tasks of another pool use 1, so that pools never nest."""
+    """Cap the threads of calls made from this thread. Tasks of another pool use 1, so pools never nest."""
     before = count()
     _local.limit = min(threads, before)
     try:

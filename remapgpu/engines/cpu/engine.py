@@ -11,6 +11,7 @@ import numpy as np
 from remapgpu.engines import ops, tiles
 from remapgpu.engines.cpu.kernel import Layout, Variant, specialised
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
+from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import Recipe
@@ -28,8 +29,8 @@ _VECTORS_A_TASK = 3
 
 @dataclass(frozen=True)
 class Plan:
-    tiles: tiles.Tiles
-    shape: tiles.TileShape
+    tiles: Tiles
+    shape: TileShape
     operation: Operation
     width: int
     has_spare: bool
@@ -49,7 +50,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype) -> Plan:
     stencils = tiles.Stencils.of(weights)
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4)
     line, quad = LINE_BYTES // dtype.itemsize, QUAD_BYTES // dtype.itemsize
-    shape = tiles.TileShape(
+    shape = TileShape(
         members=members,
         max_groups=_TILE_TARGETS // members,
         max_slots=_TILE_SLOTS,
@@ -70,29 +71,31 @@ def _build_plan(recipe: Recipe, dtype: np.dtype) -> Plan:
     )
 
 
-def _lines_to_prefetch(cut: tiles.Tiles, run: int, line: int) -> tuple[np.ndarray, np.ndarray]:
+def _lines_to_prefetch(cut: Tiles, run: int, line: int) -> tuple[np.ndarray, np.ndarray]:
     """For each tile, columns that between them touch all its cache lines, however a row is aligned."""
     apart = np.diff(cut.sources, prepend=-line, append=-line) != run
     kept = apart[:-1] | apart[1:] | (cut.sources % line == 0)
     return np.concatenate([[0], np.cumsum(kept)])[cut.source_starts], cut.sources[kept]
 
 
-def apply(plan: Plan, pairs: Sequence[tuple[np.ndarray, np.ndarray]], min_valid: float) -> None:
-    """Remap each (source, result) pair. Both have the horizontal axis last, with any strides."""
-    # Pairs that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
-    alike: dict[tuple[int, int], list[tuple[np.ndarray, np.ndarray]]] = {}
-    for source, result in pairs:
-        alike.setdefault((source.strides[-1], result.strides[-1]), []).append((source, result))
-    for steps, arrays in alike.items():
-        rows = np.stack([np.concatenate([_row_addresses(pair[side]) for pair in arrays]) for side in (0, 1)])
-        if rows.size:
-            _apply_to_rows(plan, rows, steps, min_valid)
+def apply(plan: Plan, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
+    """Remap each (source, result, horizontal axis). The arrays may have any strides."""
+    # Arrays that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
+    alike: dict[tuple[int, int], list[np.ndarray]] = {}
+    for source, result, axis in work:
+        addresses = _row_addresses(source, result, axis)
+        alike.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
+    for steps, parts in alike.items():
+        _apply_to_rows(plan, np.concatenate(parts, axis=1), steps, min_valid)
 
 
-def _row_addresses(array: np.ndarray) -> np.ndarray:
-    addresses = np.array([_address(array)])
-    for length, stride in zip(array.shape[:-1], array.strides, strict=False):
-        addresses = (addresses[:, None] + np.arange(length) * stride).ravel()
+def _row_addresses(source: np.ndarray, result: np.ndarray, axis: int) -> np.ndarray:
+    """Where each row begins in the source and in the result, shaped (2, row)."""
+    addresses = np.array([[_address(source)], [_address(result)]])
+    for n, length in enumerate(source.shape):
+        if n != axis and length > 1:
+            steps = np.outer([source.strides[n], result.strides[n]], np.arange(length))
+            addresses = (addresses[:, :, None] + steps[:, None, :]).reshape(2, -1)
     return addresses
 
 

@@ -32,9 +32,7 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(
-            manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count)
-        )
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any:
@@ -45,8 +43,7 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: Iterable[int]) -> Any
 def _join(builder: Any, parts: Sequence[Any]) -> Any:
     while len(parts) > 1:
         parts = [
-            _shuffle(builder, *parts[n : n + 2], range(2 * parts[0].type.count))
-            for n in range(0, len(parts), 2)
+            _shuffle(builder, parts[n], parts[n + 1], range(2 * parts[0].type.count)) for n in range(0, len(parts), 2)
         ]
     return parts[0]
 
@@ -68,9 +65,7 @@ def _pointer(builder: Any, address: Any, pointee: Any) -> Any:
 
 
 def _widest(*operands: types.Type) -> Lanes | None:
-    return max(
-        (each for each in operands if isinstance(each, Lanes)), key=lambda each: each.count, default=None
-    )
+    return max((each for each in operands if isinstance(each, Lanes)), key=lambda each: each.count, default=None)
 
 
 def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
@@ -82,10 +77,7 @@ def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], com
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return emit(
                 builder,
-                *(
-                    _as_lanes(context, builder, *pair, lanes)
-                    for pair in zip(args, signature.args, strict=True)
-                ),
+                *(_as_lanes(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True)),
             )
 
         return (Lanes(types.boolean, lanes.count) if compares else lanes)(left, right), generate
@@ -120,11 +112,7 @@ def _select(typing: Any, condition: Lanes, then: Any, otherwise: Any) -> Any:
 
 @overload(ops.where, strict=False, jit_options={"forceinline": True})
 def _where_on_lanes(condition: Any, then: Any, otherwise: Any) -> Any:
-    return (
-        (lambda condition, then, otherwise: _select(condition, then, otherwise))
-        if _widest(condition)
-        else None
-    )
+    return (lambda condition, then, otherwise: _select(condition, then, otherwise)) if _widest(condition) else None
 
 
 @intrinsic
@@ -271,9 +259,7 @@ def transposed(typing: Any, table: types.Integer, offset: types.Integer, like: L
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _pointer(builder, args[0], args[0].type)
         starts = [builder.load(builder.gep(first, [_INT32(lane)])) for lane in range(like.count)]
-        return _transpose(
-            context, builder, signature.return_type, [builder.add(start, args[1]) for start in starts]
-        )
+        return _transpose(context, builder, signature.return_type, [builder.add(start, args[1]) for start in starts])
 
     return _quads_of(like)(types.int64, types.int64, like), generate
 
@@ -284,8 +270,6 @@ def transposed_evenly(typing: Any, first: types.Integer, step: types.Integer, li
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         offsets = (builder.mul(args[1], args[1].type(lane)) for lane in range(like.count))
-        return _transpose(
-            context, builder, signature.return_type, [builder.add(args[0], each) for each in offsets]
-        )
+        return _transpose(context, builder, signature.return_type, [builder.add(args[0], each) for each in offsets])
 
     return _quads_of(like)(types.int64, types.int64, like), generate

@@ -1,0 +1,1 @@
+"""The CUDA engine. Numba compiles the kernel; CuPy supplies memory and streams."""

@@ -1,0 +1,1 @@
+"""The only layer that knows variables: their axes, their metadata and the Dask graph."""

@@ -1,0 +1,96 @@
+"""Fill values, packing and CF attributes, on the way in and on the way out."""
+
+import warnings
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.engines import dispatch, ops
+from remapgpu.weights.recipe import Recipe
+
+_FILL_KEYS = ("_FillValue", "missing_value")
+_PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
+_VALID_KEYS = ("valid_range", "valid_min", "valid_max")
+# These describe the source's shape or place, and would break or mislead a writer.
+_STALE_KEYS = frozenset(
+    ("chunksizes", "chunks", "shards", "preferred_chunks", "original_shape", "contiguous", "coordinates", "source")
+)
+_KEEPS_RANGE = ("bounded", "bilinear", "nearest", "conservative")
+
+
+def decoded(variable: xr.Variable, recipe: Recipe) -> xr.Variable:
+    """The variable as if it had been opened with `mask_and_scale`. Integers that are only picked stay as they are."""
+    declared = {key: variable.attrs[key] for key in (*_FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
+    packed = "scale_factor" in declared or "add_offset" in declared
+    if not declared or (not packed and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
+        return variable
+    if variable.dtype.kind == "f" and not packed and _engines_know(declared, variable.dtype):
+        variable = variable.copy(deep=False)
+        variable.attrs = {key: value for key, value in variable.attrs.items() if key not in declared}
+        variable.encoding = variable.encoding | declared
+        return variable
+    variable = variable.to_base_variable()
+    variable.encoding = {key: value for key, value in variable.encoding.items() if key not in declared}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*multiple fill values")
+        dataset = xr.decode_cf(
+            xr.Dataset({"field": variable}),
+            decode_times=False,
+            decode_timedelta=False,
+            decode_coords=False,
+            concat_characters=False,
+        )
+    return dataset.variables["field"]
+
+
+def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
+    """The engines screen for the usual fill values at no cost, which saves a pass over the data."""
+    fills = np.concatenate([np.ravel(declared.get(key, np.nan)) for key in _FILL_KEYS])
+    return fills.dtype.kind == "f" and bool((np.isnan(fills) | np.isin(fills, ops.fill_values(dtype))).all())
+
+
+def result_metadata(
+    variable: xr.Variable, recipe: Recipe, dropped: Collection[Hashable], has_area: bool
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """The attributes and the encoding of a decoded variable's result."""
+    attrs = variable.attrs | {"remap_method": recipe.method}
+    encoding = {key: value for key, value in variable.encoding.items() if key not in _STALE_KEYS}
+    if kept := [name for name in str(attrs.pop("coordinates", "")).split() if name not in dropped]:
+        attrs["coordinates"] = " ".join(kept)
+    encoding.pop("cell_measures", None)
+    attrs.pop("cell_measures", None)
+    if has_area:
+        attrs["cell_measures"] = "area: area"
+    if all(key in encoding for key in _FILL_KEYS) and encoding["_FillValue"] is not None:
+        # Both now stand for NaN, and xarray refuses to write two that differ.
+        encoding["missing_value"] = encoding["_FillValue"]
+    elif np.size(encoding.get("missing_value")) > 1:
+        encoding["missing_value"] = encoding["missing_value"][0]
+    stored = np.dtype(encoding.get("dtype", variable.dtype))
+    if stored.kind in "iub" and variable.dtype.kind in "iubf" and not _still_fits(variable, recipe, stored):
+        if "scale_factor" in encoding or "add_offset" in encoding:
+            attrs = {key: _unpacked(value, encoding) if key in _VALID_KEYS else value for key, value in attrs.items()}
+        encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *_FILL_KEYS, *_PACKING_KEYS)}
+    return attrs, encoding
+
+
+def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool:
+    """Whether the result can be stored as the same integers as the source was."""
+    encoding = variable.encoding
+    packed = "scale_factor" in encoding or "add_offset" in encoding
+    if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)):
+        return False
+    fill = next((np.ravel(encoding[key])[0] for key in _FILL_KEYS if encoding.get(key) is not None), None)
+    if fill is None or stored.kind == "b":
+        return dispatch.covers_target(recipe)
+    # A mean of valid numbers could land on a fill value that lies among them.
+    limits = np.iinfo(stored)
+    return recipe.method == "nearest" or ("_Unsigned" not in encoding and not limits.min + 1 < fill < limits.max)
+
+
+def _unpacked(limit: Any, encoding: dict[Any, Any]) -> Any:
+    if np.asarray(limit).dtype.kind not in "iu":
+        return limit
+    return np.asarray(limit) * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)

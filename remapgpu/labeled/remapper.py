@@ -1,0 +1,150 @@
+"""A source grid, a target and options, bound together for repeated use."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import xarray as xr
+from numpy.lib.array_utils import normalize_axis_index
+
+from remapgpu.engines import choice, dispatch
+from remapgpu.engines.arrays import as_array, is_on_device
+from remapgpu.errors import RemapError
+from remapgpu.grids.grid import Grid
+from remapgpu.labeled import datasets, horizontal, methods, targets
+from remapgpu.labeled.datasets import Parts
+from remapgpu.labeled.horizontal import Horizontal
+from remapgpu.labeled.options import Options
+from remapgpu.weights.recipe import Recipe
+
+Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
+
+
+class Remapper:
+    """Remaps anything on one source grid to one target.
+
+    Parameters
+    ----------
+    data
+        A Dataset or DataArray whose coordinates give the source grid, or the grid itself.
+    grid, **keywords
+        The target and the options, as for `ds.remap.to_grid`.
+
+    Examples
+    --------
+    >>> remapper = remapgpu.Remapper(ds, 0.5, method="spectral")
+    >>> remapper(other_ds)
+    >>> remapper.apply(ds["T"].values).shape[-2:]
+    (360, 720)
+    """
+
+    def __init__(self, data: Any, grid: Any = None, **keywords: Any) -> None:
+        self._bind(data, targets.grid_target, {"grid": grid}, keywords)
+
+    @classmethod
+    def for_points(cls, data: Any, **keywords: Any) -> Self:
+        """A Remapper onto points, with the keywords of `ds.remap.to_points`."""
+        remapper = cls.__new__(cls)
+        remapper._bind(data, targets.point_target, {}, keywords)
+        return remapper
+
+    @classmethod
+    def run_once(cls, data: Labeled, points: bool, **keywords: Any) -> Labeled:
+        """Build and call, reading the coordinates only once. This is what the accessor does."""
+        remapper, parts = cls.__new__(cls), Parts.of(data)
+        where = {} if points else {"grid": keywords.pop("grid", None)}
+        remapper._bind(parts, targets.point_target if points else targets.grid_target, where, keywords)
+        return remapper._remap(parts, remapper._horizontals)
+
+    def _bind(
+        self,
+        data: Any,
+        make_target: Callable[..., targets.LabeledTarget],
+        where: dict[str, Any],
+        keywords: dict[str, Any],
+    ) -> None:
+        where |= {name: keywords.pop(name) for name in targets.KEYWORDS if name in keywords}
+        self.options = Options.from_keywords(keywords)
+        parts = Parts.of(data) if isinstance(data, xr.Dataset | xr.DataArray) else data
+        arrays = []
+        if isinstance(parts, Parts):
+            methods.check(self.options.method, None if parts.lone else set(parts.variables))
+            self._horizontals = horizontal.find(parts.variables, self.options.source, parts.lone)
+            arrays = [variable._data for variable in parts.variables.values()]
+        else:
+            methods.check(self.options.method)
+            self._horizontals = horizontal.of_source(data)
+        self._target = make_target(self.source, **where)
+        self._recipes: dict[tuple[str, str, bool], Recipe] = {}
+        self._choose_backend(arrays)
+
+    @property
+    def source(self) -> Grid:
+        """The source grid: the main one, where the data holds several."""
+        return self._horizontals[0].grid
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the target."""
+        return self._target.target.shape
+
+    def __call__(self, data: Labeled) -> Labeled:
+        """Remap a Dataset or a DataArray on the source grid. It needs no coordinates, but any it has must agree."""
+        parts = Parts.of(data)
+        self._choose_backend([variable._data for variable in parts.variables.values()])
+        return self._remap(parts, horizontal.find_again(parts.variables, self._horizontals, parts.lone))
+
+    def apply(self, array: Any, axis: int = -1, out: Any = None) -> Any:
+        """Remap a NumPy or a device array: (..., ncol) gives (..., nlat, nlon).
+
+        Parameters
+        ----------
+        array
+            Values in the column order of the data that the Remapper was built from.
+        axis
+            The axis of the columns. The target's axes take its place.
+        out
+            An array of the result's shape and dtype to write into.
+
+        Device arrays are remapped on CuPy's current stream, and the call returns without waiting for it.
+        """
+        array = as_array(array)
+        if not -array.ndim <= axis < array.ndim:
+            raise RemapError(f"An array of shape {array.shape} has no horizontal axis {axis}. Pass the columns' axis.")
+        if out is not None and not (is_on_device(out) or hasattr(out, "__array_interface__")):
+            raise RemapError(f"`out` must be a NumPy or a device array, not {type(out).__name__}.")
+        continuous = array.dtype.kind == "f"
+        recipe = self._recipe(
+            self._horizontals[0], methods.requested(self.options.method, None, continuous, True), continuous
+        )
+        self._choose_backend([array])
+        job = dispatch.Job(array, normalize_axis_index(axis, array.ndim), None if out is None else as_array(out))
+        result = dispatch.remap(recipe, [job], self.options.backend, self.options.min_valid)[0]
+        return result if out is None else out
+
+    def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Any, str]:
+        """The method that each variable of `data` would get. Nothing but its coordinates is read."""
+        parts = Parts.of(data)
+        horizontals = horizontal.find_again(parts.variables, self._horizontals, parts.lone)
+        planned = datasets.plan_fields(parts, horizontals, self._recipe, self.options)
+        return {parts.name_of(field.name): field.recipe.method for field in planned}
+
+    def _choose_backend(self, arrays: list[Any]) -> None:
+        # Dask chunks are remapped on workers, which may have a GPU where this process has none.
+        on_workers = any(hasattr(array, "dask") for array in arrays)
+        self.backend: str = self.options.backend if on_workers else choice.choose(self.options.backend, arrays)
+
+    def _recipe(self, on: Horizontal, method: str, continuous: bool) -> Recipe:
+        key = on.grid.token, method, continuous
+        if key not in self._recipes:
+            self._recipes[key] = methods.recipe(on.grid, self._target.target, method, continuous)
+        return self._recipes[key]
+
+    def _remap(self, parts: Parts, horizontals: list[Horizontal]) -> Any:
+        return datasets.remap(parts, horizontals, self._target, self._recipe, self.options)
+
+    def __repr__(self) -> str:
+        method = self.options.method
+        if not isinstance(method, Mapping):
+            method = self._recipe(self._horizontals[0], method, True).method
+        chosen = " (auto)" if self.options.backend != self.backend else ""
+        return f"<Remapper {self.source.name} -> {self._target}, method {method}, backend {self.backend}{chosen}>"

@@ -45,9 +45,7 @@ def _polynomial(grid: Grid, found: Location, dtype: np.dtype) -> np.ndarray:
     scale = 1 / (nodes[:, None] - nodes + np.eye(len(nodes))).prod(axis=1)
     values = np.empty((len(found.xi), len(nodes) ** 2), dtype)
     fill = _lagrange_kernel(len(nodes), dtype)
-    threads.for_spans(
-        lambda span: fill(nodes, scale, found.xi[span], found.eta[span], values[span]), len(values)
-    )
+    threads.for_spans(lambda span: fill(nodes, scale, found.xi[span], found.eta[span], values[span]), len(values))
     return values
 
 
@@ -55,17 +53,13 @@ def _surrounding(grid: Grid, found: Location, dtype: np.dtype) -> Spare:
     nodes, shape = grid.quadrature.points, (len(found.xi), SPARE_WIDTH)
     places, values = np.empty(shape, np.uint8), np.empty(shape, dtype)
     fill = _bilinear_kernel(dtype)
-    threads.for_spans(
-        lambda span: fill(nodes, found.xi[span], found.eta[span], places[span], values[span]), shape[0]
-    )
+    threads.for_spans(lambda span: fill(nodes, found.xi[span], found.eta[span], places[span], values[span]), shape[0])
     return Spare(places, values)
 
 
 @cache
 def _lagrange_kernel(count: int, dtype: np.dtype) -> Callable[..., None]:
-    def lagrange(
-        nodes: np.ndarray, scale: np.ndarray, xi: np.ndarray, eta: np.ndarray, out: np.ndarray
-    ) -> None:
+    def lagrange(nodes: np.ndarray, scale: np.ndarray, xi: np.ndarray, eta: np.ndarray, out: np.ndarray) -> None:
         basis = np.empty((2, count))
         for target in range(len(xi)):
             for i in range(count):
@@ -94,9 +88,7 @@ def _bracket(nodes: np.ndarray, x: float) -> tuple[int, float]:
 
 @cache
 def _bilinear_kernel(dtype: np.dtype) -> Callable[..., None]:
-    def surround(
-        nodes: np.ndarray, xi: np.ndarray, eta: np.ndarray, places: np.ndarray, out: np.ndarray
-    ) -> None:
+    def surround(nodes: np.ndarray, xi: np.ndarray, eta: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
         for target in range(len(xi)):
             i, s = _bracket(nodes, xi[target])
             j, t = _bracket(nodes, eta[target])

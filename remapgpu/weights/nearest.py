@@ -16,6 +16,4 @@ def nearest(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     tree = KDTree(native, balanced_tree=False, compact_nodes=False)
     node = tree.query(target.positions(), workers=threads.count())[1]
     columns = (node if grid.columns is None else grid.columns[node])[:, None]
-    return Weights.fixed_width(
-        grid.size, target.shape, Operation.PICK, columns, np.ones(columns.shape, dtype)
-    )
+    return Weights.fixed_width(grid.size, target.shape, Operation.PICK, columns, np.ones(columns.shape, dtype))

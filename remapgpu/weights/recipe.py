@@ -11,6 +11,7 @@ from remapgpu.grids.grid import Grid
 from remapgpu.grids.targets import Target
 from remapgpu.runtime import cache
 from remapgpu.weights import interpolation, nearest
+from remapgpu.weights.conservative.build import conservative
 from remapgpu.weights.model import Weights
 
 BUILDERS: dict[str, Callable[[Grid, Target, np.dtype], Weights]] = {
@@ -18,6 +19,7 @@ BUILDERS: dict[str, Callable[[Grid, Target, np.dtype], Weights]] = {
     "spectral": interpolation.spectral,
     "bilinear": interpolation.bilinear,
     "nearest": nearest.nearest,
+    "conservative": conservative,
 }
 
 

@@ -1,0 +1,1 @@
+"""Cell means that keep the integral and the range of the data."""

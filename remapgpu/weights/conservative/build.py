@@ -1,0 +1,103 @@
+"""Conservative weights: (cell, box) @ (box, quad) @ (quad, node), with each row scaled to sum to 1.
+
+Lines of constant reference coordinate are great circles, so an element splits into great-circle quads: its own
+cells, or sub-cells that each hold a blend of its nodes. No factor is negative, so no new extreme appears.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from remapgpu.errors import RemapError
+from remapgpu.grids import areas
+from remapgpu.grids.grid import Grid
+from remapgpu.grids.targets import Rectilinear, Target
+from remapgpu.runtime import threads
+from remapgpu.weights.conservative import blend, overlap
+from remapgpu.weights.conservative.graticule import Graticule
+from remapgpu.weights.model import ABSENT, Operation, Weights
+
+_QUADS_A_SPAN = 1 << 15
+_MOST_SUB_CELLS = 36
+# Less of a cell than this outside the mesh is rounding.
+_UNCOVERED = 1e-9
+
+
+def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
+    cells = require_cells(target)
+    graticule = Graticule.of(cells)
+    graticule.check_size()
+    # Row by row, the product adds up the parts of a shared node, and those of all the absent ones.
+    matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
+    matrix = _with_uncovered(matrix, cells.areas().ravel())
+    matrix.sort_indices()
+    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    matrix.data = matrix.data.astype(dtype, copy=False)
+    matrix.indices -= 1
+    return replace(Weights.from_matrix(matrix, cells.shape, Operation.CLIPPED_SUM), n_source=grid.size)
+
+
+def require_cells(target: Target) -> Rectilinear:
+    if isinstance(target, Rectilinear) and target.has_cells:
+        return target
+    raise RemapError(
+        "The conservative method gives means over latitude-longitude cells, and this target has no cells: "
+        "it is points, or has an axis of one value or in no order. Use method='bilinear' or 'bounded', "
+        "or pass a target Dataset with lat_bnds and lon_bnds."
+    )
+
+
+def _with_uncovered(matrix: Any, cell_areas: np.ndarray) -> Any:
+    """The part of a cell that no element covers counts as absent, so that `min_valid` applies to it."""
+    from scipy.sparse import csr_array
+
+    uncovered = cell_areas - matrix.sum(axis=1)
+    cells = np.flatnonzero(uncovered > _UNCOVERED * cell_areas).astype(np.int32)
+    if not len(cells):
+        return matrix
+    return matrix + csr_array((uncovered[cells], (cells, np.zeros_like(cells))), matrix.shape)
+
+
+def _side(grid: Grid, cells: Rectilinear) -> int:
+    """How many quads an element is wide. Sub-cells are smaller than the target's cells, so no steps show."""
+    rule = grid.quadrature
+    if rule.kind == "cells":
+        return rule.count
+    assert cells.lat_bounds is not None and cells.lon_bounds is not None
+    cell = min(np.median(np.abs(np.diff(bounds))) for bounds in (cells.lat_bounds, cells.lon_bounds))
+    refinement = grid.spacing / max(float(cell), 1e-9)
+    per_interval = 1 if refinement < 0.35 else max(2, round(2 * refinement))
+    return rule.intervals * min(per_interval, _MOST_SUB_CELLS // rule.intervals)
+
+
+def _areas_in_boxes(grid: Grid, graticule: Graticule, side: int) -> Any:
+    """A CSR matrix of (box, column + 1), so that absent nodes have a place. An entry may come in parts."""
+    from scipy.sparse import csr_array, vstack
+
+    lines, table = overlap.Lines.of(graticule), grid.table()
+    flat = None if grid.quadrature.kind == "cells" else blend.flat_blend(grid.quadrature, side)
+    is_global = graticule.is_all_wanted
+    spans = threads.spans(len(table), max(_QUADS_A_SPAN // side**2, 1))
+    # The empty part is for a target that misses the mesh.
+    parts = {-1: (csr_array((0, math.prod(graticule.shape))), np.empty(0, np.int32))}
+
+    def measure(span: slice) -> None:
+        kept = (table[span] != ABSENT).any(axis=1)
+        if kept.any() and not is_global:
+            kept &= graticule.may_touch(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
+        if not kept.any():
+            return
+        vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), span)[kept]
+        quad_areas = areas.quad_areas(vertices)
+        shared = overlap.overlaps(vertices, quad_areas, lines)
+        if flat is not None:
+            shared = blend.fitted(flat, quad_areas, areas.node_areas(grid, span)[kept]).T.tocsr() @ shared
+        parts[span.start] = shared, table[span][kept].ravel()
+
+    threads.for_each(measure, spans)
+    order = sorted(parts)
+    columns = np.concatenate([parts[start][1] for start in order]) + 1
+    by_box = vstack([parts.pop(start)[0] for start in order], format="csr").tocsc()
+    return csr_array((by_box.data, columns[by_box.indices], by_box.indptr), (by_box.shape[1], grid.size + 1))

@@ -8,12 +8,22 @@ from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
     from remapgpu.labeled.remapper import Remapper
+    from remapgpu.sample import sample_dataset
 
 __version__ = VERSION
-__all__ = ["BackendError", "GridError", "RemapError", "Remapper", "TooLargeError", "to_grid", "to_points"]
+__all__ = [
+    "BackendError",
+    "GridError",
+    "RemapError",
+    "Remapper",
+    "TooLargeError",
+    "sample_dataset",
+    "to_grid",
+    "to_points",
+]
 
 # These import Numba, which takes longer than xarray does.
-_ON_DEMAND = {"Remapper": "remapgpu.labeled.remapper"}
+_ON_DEMAND = {"Remapper": "remapgpu.labeled.remapper", "sample_dataset": "remapgpu.sample"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,1 +1,20 @@
 """Where the source values stand, and where the results are wanted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from remapgpu.grids.cube import CubedSphere
+    from remapgpu.grids.grid import Grid
+    from remapgpu.grids.plane import Plane
+    from remapgpu.grids.quadmesh import QuadMesh
+    from remapgpu.grids.quadrature import Quadrature
+
+__all__ = ["CubedSphere", "Grid", "Plane", "QuadMesh", "Quadrature"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, because the meshes import Numba."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{'cube' if name == 'CubedSphere' else name.lower()}"), name)

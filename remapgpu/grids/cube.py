@@ -14,7 +14,7 @@ import numpy as np
 
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
-from remapgpu.grids.mesh import Location, Mesh
+from remapgpu.grids.mesh import Elements, Location, Mesh
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 
@@ -58,15 +58,13 @@ class CubedSphere(Mesh):
         return 6 * self.ne**2
 
     @property
-    def elements_per_meridian(self) -> int:
-        return 2 * self.ne
+    def extent(self) -> tuple[int, ...]:
+        return 2 * self.ne, 4 * self.ne
 
     def name(self, nodes: str) -> str:
         if self.spacing == "equiangular":
             return f"ne{self.ne}{nodes}:{self.element_map}"
-        return (
-            f"ne{self.ne}{nodes}:equidistant:{'bilinear' if self.element_map == 'bilinear' else 'intrinsic'}"
-        )
+        return f"ne{self.ne}{nodes}:equidistant:{'bilinear' if self.element_map == 'bilinear' else 'intrinsic'}"
 
     def corner_ids(self) -> np.ndarray:
         ne = self.ne
@@ -83,12 +81,12 @@ class CubedSphere(Mesh):
         corners = [ids[:, dj : dj + ne, di : di + ne] for dj in (0, 1) for di in (0, 1)]
         return np.stack(corners, axis=-1).reshape(-1, 4)
 
-    def positions(self, reference: np.ndarray, elements: slice = slice(None)) -> np.ndarray:
+    def positions(self, reference: np.ndarray, elements: Elements = slice(None)) -> np.ndarray:
         if self.element_map == "equiangular":
             return self._on_panels(reference, elements)
         return sphere.blend_corners(self._corners(elements), reference)
 
-    def jacobians(self, reference: np.ndarray, elements: slice = slice(None)) -> np.ndarray:
+    def jacobians(self, reference: np.ndarray, elements: Elements = slice(None)) -> np.ndarray:
         if self.element_map == "bilinear":
             return sphere.blend_jacobians(self._corners(elements), reference)
         _, a, b = self._panel_coordinates(reference, elements)
@@ -111,20 +109,25 @@ class CubedSphere(Mesh):
             return (2 * elements_from_edge - self.ne) / self.ne
         return np.tan((2 * elements_from_edge - self.ne) * (np.pi / 4 / self.ne))
 
-    def _corners(self, elements: slice) -> np.ndarray:
+    def _corners(self, elements: Elements) -> np.ndarray:
         return self._on_panels(np.array([-1.0, 1.0]), elements).reshape(-1, 4, 3)
 
-    def _panel_coordinates(self, reference: np.ndarray, elements: slice) -> tuple[np.ndarray, ...]:
+    def _panel_coordinates(self, reference: np.ndarray, elements: Elements) -> tuple[np.ndarray, ...]:
         """Each element's panel, and tan(a) and tan(b), which broadcast to (element, j, i)."""
-        numbers = np.arange(*elements.indices(self.n_elements))
+        numbers = np.arange(*elements.indices(self.n_elements)) if isinstance(elements, slice) else elements
         panel, row, column = np.unravel_index(numbers, (6, self.ne, self.ne))
         tangents = self._tangents(np.arange(self.ne)[:, None] + (reference + 1) / 2)
         return panel, tangents[column][:, None, :], tangents[row][:, :, None]
 
-    def _on_panels(self, reference: np.ndarray, elements: slice) -> np.ndarray:
+    def _on_panels(self, reference: np.ndarray, elements: Elements) -> np.ndarray:
         panel, a, b = self._panel_coordinates(reference, elements)
         centre, x_axis, y_axis = np.moveaxis(PANELS[panel], 1, 0)[:, :, None, None]
         return sphere.normalised(centre + a[..., None] * x_axis + b[..., None] * y_axis)
+
+
+def variants(ne: int) -> list[CubedSphere]:
+    """Every cubed sphere of this resolution, the commonest first."""
+    return [CubedSphere(ne, element_map, spacing) for spacing in SPACINGS for element_map in ELEMENT_MAPS]
 
 
 @helper

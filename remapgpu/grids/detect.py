@@ -1,128 +1,268 @@
-"""Recognise a grid from the latitude and longitude of its columns.
+"""Recognise a grid from the coordinates of its columns.
 
 The column count only proposes candidates. A sample of the columns ranks them, and the winner must then
-account for every column and every node, one to one.
+account for every column and every node, one to one. Where no cubed sphere fits, the mesh is rebuilt.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from remapgpu.errors import GridError
-from remapgpu.grids import sphere
-from remapgpu.grids.cube import ELEMENT_MAPS, CubedSphere
+from remapgpu.grids import cube, names, recover, sphere
+from remapgpu.grids.cube import CubedSphere
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.quadrature import MAX_NODES, Quadrature
-from remapgpu.runtime import cache, threads
+from remapgpu.grids.match import Columns, match, snap
+from remapgpu.grids.mesh import Mesh
+from remapgpu.grids.plane import Plane
+from remapgpu.grids.quadrature import GAUSS, LOBATTO, NP4, PHYSICS_GRIDS, Quadrature
+from remapgpu.runtime import cache
 
-# In radians. Admits float32 (2.4e-7) and degrees to four decimals (9e-7); ne1024's nodes are 4e-4 apart.
-TOLERANCE = 2e-6
+Source = str | Mesh | Grid
+"""What a user may say of a grid: its name, its mesh alone, or all of it."""
+
 _SAMPLE = 1024
+_RULES = (*PHYSICS_GRIDS, *LOBATTO, *GAUSS)
+_USUAL_RULES = (NP4, *PHYSICS_GRIDS)
+_USUAL_NE = (4, 5, 8, 11, 16, 30, 32, 45, 60, 64, 120, 128, 240, 256, 512, 1024)
 
 
-def detect(lat: np.ndarray, lon: np.ndarray, source: Grid | None = None) -> Grid:
-    """The grid whose nodes these are. With `source`, that grid in the order of these columns."""
-    key = "detect", cache.token(lat, lon, source and source.token)
-    return cache.shared.get(key, lambda: _detect(lat.ravel(), lon.ravel(), source))
+def detect(lat: np.ndarray, lon: np.ndarray, source: Source | None = None) -> Grid:
+    """The grid whose nodes these are, stored in their C order. With `source`, they may be only some nodes."""
+    key = "detect", cache.token(lat, lon, getattr(source, "token", source))
+    return cache.shared.get(key, lambda: _detect(lat, lon, source))
+
+
+def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: Source | None = None) -> Grid:
+    """The same on a plane, or without `y` on a slice."""
+    _check_finite("x or y", x, x if y is None else y)
+    columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), on_sphere=False)
+    dimensions, wraps = (1, periodic.replace("y", "")) if y is None else (2, periodic)
+    rules = [rule for rule in (*LOBATTO, *GAUSS) if columns.size % rule.count**dimensions == 0]
+    if source is None:
+        meshes = ((recover.plane_of_elements(columns, rule, dimensions, wraps), rule) for rule in rules)
+        grids: Iterable[Grid] = (Grid(mesh, rule) for mesh, rule in meshes if mesh)
+    else:
+        mesh = source.mesh if isinstance(source, Grid) else source
+        if not isinstance(mesh, Plane) or mesh.dimensions != dimensions:
+            raise GridError(f"The data lies along {'x and y' if y is not None else 'x'}, but source= is {source!r}.")
+        if isinstance(source, Grid):
+            return match(source, columns)
+        grids = (Grid(mesh, rule) for rule in rules)
+    for grid in grids:
+        if grid.size == columns.size:
+            with suppress(GridError):
+                return match(grid, columns)
+    raise GridError(
+        f"The {columns.size:,} points in x and y aren't the Lobatto or Gauss nodes of a full rectangle of "
+        "elements, stored element by element. Pass the whole domain, or source=Grid(Plane(...), ...)."
+    )
+
+
+def assume(size: int, source: Source) -> Grid:
+    """The grid of columns that have no coordinates, which only `source` can tell."""
+    if isinstance(source, Mesh):
+        grids = [Grid(source, rule) for rule in _RULES if source.on_sphere or rule.kind != "cells"]
+        # Nothing could tell Gauss nodes from the cells or the Lobatto nodes that are as many.
+        grids = [grid for grid in grids if grid.quadrature.kind != "gauss"]
+    else:
+        grid = Grid.from_name(source) if isinstance(source, str) else source
+        grids = [grid] if grid.columns is not None else [grid, replace(grid, per_element=True)]
+    for grid in grids:
+        if grid.size == size:
+            return grid
+    raise _size_mismatch(size, grids, "A selection of columns needs its own coordinates.")
 
 
 def candidates(size: int) -> Iterator[Grid]:
-    """Every known grid with this many columns."""
-    intervals = math.isqrt(max(size - 2, 0) // 6)
-    if intervals and 6 * intervals**2 + 2 == size:
-        for count in range(2, MAX_NODES + 1):
-            if intervals % (count - 1) == 0:
-                for element_map in ELEMENT_MAPS:
-                    yield Grid(CubedSphere(intervals // (count - 1), element_map), Quadrature("gll", count))
+    """Every cubed sphere with this many columns."""
+    for rule in _RULES:
+        for per_element in (False, True)[: 1 + (rule.kind == "gll")]:
+            ne = math.isqrt(size // 6) // (rule.count if per_element else rule.intervals)
+            for mesh in cube.variants(ne) if 0 < ne <= cube.MAX_NE else ():
+                grid = Grid(mesh, rule, per_element=per_element)
+                if grid.size == size and (rule.kind != "cells" or mesh.spacing == "equiangular"):
+                    yield grid
 
 
-def _detect(lat: np.ndarray, lon: np.ndarray, source: Grid | None) -> Grid:
-    grids = list(candidates(lat.size)) if source is None else [source]
-    if not grids:
+def possible_names(size: int) -> list[str]:
+    """What to offer for a count: the models' own grids if any has it, or else every other."""
+    grids = [grid for grid in candidates(size) if ":equidistant" not in grid.name]
+    usual = [grid for grid in grids if grid.quadrature in _USUAL_RULES and not grid.per_element]
+    return list(dict.fromkeys(names.shortest(grid.name) for grid in usual or grids))
+
+
+def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
+    _check_finite("latitude or longitude", lat, lon)
+    readings = _readings(lat.ravel(), lon.ravel())
+    grids = list(candidates(lat.size)) if source is None else _offered(source, lat.size)
+    for columns in readings:
+        if fits := _best_fits(grids, columns):
+            grid = match(_choose(fits, columns, lat.shape), columns)
+            if grid.is_regional:
+                _check_regional(grid, columns)
+            return grid
+    if source is not None:
+        return match(_ranked(grids, readings[-1])[0][0], readings[-1])
+    return _rebuilt(readings[0]) or _refuse(readings)
+
+
+def _check_finite(what: str, north: np.ndarray, east: np.ndarray) -> None:
+    if north.size == 0:
+        raise GridError("The source has no columns. Check the selection that it was cut with.")
+    if bad := np.count_nonzero(~(np.isfinite(north) & np.isfinite(east))):
         raise GridError(
-            f"The {lat.size:,} columns fit no known grid: a cubed sphere with unique GLL nodes has "
-            "6 (ne (Nq - 1))^2 + 2. Pass the whole grid, not a selection of its columns."
-        )
-    lat, lon = _in_degrees(lat, lon)
-    matches = [_match(grid, lat, lon) for grid in _best_fits(grids, lat, lon)]
-    native = [grid for grid in matches if grid.columns is None]
-    if len(matches) > 1 and len(native) != 1:
-        names = " and ".join(grid.name for grid in matches)
-        raise GridError(
-            f"{names} have the same nodes, and the column order doesn't tell which this is. "
-            f"Pass one of them, as in source={matches[0].name!r}."
-        )
-    return (native or matches)[0]
-
-
-def _in_degrees(lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Units attributes are often absent or wrong, but a whole sphere in degrees has longitudes past 2 pi."""
-    bad = np.count_nonzero(~(np.isfinite(lat) & np.isfinite(lon)))
-    if bad:
-        raise GridError(
-            f"The source's latitude or longitude is NaN or infinite in {bad:,} of {lat.size:,} columns. "
+            f"The source's {what} is NaN or infinite in {bad:,} of {north.size:,} columns. "
             "Take the coordinates from an undamaged file of the same grid."
         )
-    if max(np.abs(lat).max(), np.abs(lon).max()) < 2 * np.pi + 1e-5:
-        lat, lon = np.degrees(lat, dtype=np.float64), np.degrees(lon, dtype=np.float64)
-    if np.abs(lat).max() > 90 + math.degrees(TOLERANCE):
+
+
+def _readings(lat: np.ndarray, lon: np.ndarray) -> list[Columns]:
+    """Units attributes are often absent or wrong. Small angles are radians, or a region near 0N 0E."""
+    furthest = np.abs(lat).max()
+    if furthest > 90 + math.degrees(sphere.TOLERANCE):
         raise GridError(
             f"The source's latitude reaches {lat[np.abs(lat).argmax()]:g}, past 90 degrees. "
             "Check that latitude and longitude aren't swapped and hold no fill values."
         )
-    return lat, lon
+    if furthest < np.pi / 2 + 1e-5 and np.abs(lon).max() < 2 * np.pi + 1e-5:
+        return [Columns(np.degrees(lat, dtype=float), np.degrees(lon, dtype=float)), Columns(lat, lon)]
+    return [Columns(lat, lon)]
 
 
-def _snap(grid: Grid, lat: np.ndarray, lon: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's nearest node, as a flat index into the grid's table, and about how far it is in radians."""
-    element, xi, eta = grid.mesh.locate(sphere.to_vectors(lat, lon))
-    rule = grid.quadrature
-    i, j = rule.nearest(xi), rule.nearest(eta)
-    distance = np.maximum(np.abs(xi - rule.points[i]), np.abs(eta - rule.points[j]))
-    half_element = np.pi / 2 / grid.mesh.elements_per_meridian
-    return (element.astype(np.int64) * rule.count + j) * rule.count + i, distance * half_element
+def _offered(source: Source, size: int) -> list[Grid]:
+    """The grids that `source` leaves open, and that have room for the columns."""
+    meshes: Sequence[Mesh]
+    if isinstance(source, str):
+        meshes, rule = names.meshes(source)
+        rules: Sequence[Quadrature] = [rule]
+    elif isinstance(source, Grid):
+        meshes, rules = [source.mesh], [source.quadrature]
+    else:
+        meshes, rules = _with_other_maps(source), _RULES
+    if not meshes[0].on_sphere:
+        raise GridError(f"The data has latitude and longitude, but source= is {source!r}.")
+    shared = [Grid(mesh, rule) for rule in rules for mesh in meshes]
+    grids = [replace(grid, per_element=True) if grid.size < size else grid for grid in shared]
+    roomy = [grid for grid in grids if grid.size == size or (grid.size > size and not grid.per_element)]
+    if not roomy:
+        raise _size_mismatch(size, shared[:: len(meshes)], "Check source=.")
+    if isinstance(source, Mesh):
+        return [grid for grid in roomy if grid.size == size or grid.quadrature in _USUAL_RULES] or roomy
+    return roomy
 
 
-def _best_fits(grids: Sequence[Grid], lat: np.ndarray, lon: np.ndarray) -> list[Grid]:
-    """Of the grids that fit a sample of the columns, the best for each node count."""
-    sample = np.random.default_rng(0).integers(lat.size, size=_SAMPLE)
-    misfit = {grid: _snap(grid, lat[sample], lon[sample])[1] for grid in grids}
+def _with_other_maps(mesh: Mesh) -> list[Mesh]:
+    """A mesh file holds corners alone. If they are a cubed sphere's, the nodes may follow its other map."""
+    ne = math.isqrt(mesh.n_elements // 6)
+    if isinstance(mesh, CubedSphere) or not mesh.on_sphere or 6 * ne**2 != mesh.n_elements:
+        return [mesh]
+    corners = Columns(*sphere.to_degrees(mesh.positions(np.array([-1.0])).reshape(-1, 3)))
+    cubes = [Grid(other, LOBATTO[0]) for other in cube.variants(ne) if other.element_map != "bilinear"]
+    return [mesh, *(grid.mesh for grid in _best_fits(cubes, corners))]
+
+
+def _size_mismatch(size: int, grids: Sequence[Grid], cure: str) -> GridError:
+    shown = [grid for grid in grids if grid.quadrature in _USUAL_RULES and not grid.per_element] or grids[:1]
+    sizes = ", and ".join(f"{grid.name} has {grid.size:,}" for grid in shown)
+    return GridError(f"The data has {size:,} columns, but {sizes}. {cure}")
+
+
+def _sample(columns: Columns) -> np.ndarray:
+    if columns.size <= _SAMPLE:
+        return np.arange(columns.size)
+    return np.random.default_rng(0).integers(columns.size, size=_SAMPLE)
+
+
+def _ranked(grids: Sequence[Grid], columns: Columns) -> list[tuple[Grid, float]]:
+    """The grids, closest first, each with its distance from the furthest of a sample of the columns."""
+    points = columns.positions(_sample(columns))
+    misfit = {grid: snap(grid, points)[1] for grid in grids}
     # Rounding makes exact ties, such as both maps with two nodes a side, keep the order of the candidates.
     ranked = sorted(grids, key=lambda grid: round(float(misfit[grid].mean()), 12))
+    return [(grid, float(misfit[grid].max())) for grid in ranked]
+
+
+def _best_fits(grids: Sequence[Grid], columns: Columns) -> list[Grid]:
+    """Of the grids that fit a sample of the columns, the best for each kind of element."""
     best: dict[Quadrature, Grid] = {}
-    for grid in ranked:
-        if misfit[grid].max() < TOLERANCE:
+    for grid, distance in _ranked(grids, columns):
+        if distance < sphere.TOLERANCE:
             best.setdefault(grid.quadrature, grid)
-    return list(best.values()) or ranked[:1]
+    return list(best.values())
 
 
-def _match(grid: Grid, lat: np.ndarray, lon: np.ndarray) -> Grid:
-    native_table = grid.native_table().ravel()
-    node, distance = np.empty(lat.size, np.int32), np.empty(lat.size, np.float32)
+def _choose(fits: list[Grid], columns: Columns, shape: tuple[int, ...]) -> Grid:
+    """Among grids with the same nodes, the one that the size, the axes or the column order speaks for."""
+    sample = _sample(columns)
 
-    def snap(span: slice) -> None:
-        index, distance[span] = _snap(grid, lat[span], lon[span])
-        node[span] = native_table[index]
+    def is_native(grid: Grid) -> bool:
+        return np.array_equal(grid.native_table().ravel()[snap(grid, columns.positions(sample))[0]], sample)
 
-    threads.for_spans(snap, lat.size)
-    worst = int(distance.argmax())
-    if distance[worst] > TOLERANCE:
+    for test in (
+        lambda grid: grid.size == columns.size,
+        lambda grid: len(shape) > 1 and grid.mesh.n_elements in shape,
+        is_native,
+    ):
+        if len(fits) > 1:
+            fits = list(filter(test, fits)) or fits
+    if len(fits) > 1:
         raise GridError(
-            f"The coordinates fit no known grid. The closest is {grid.name}, but "
-            f"{np.count_nonzero(distance > TOLERANCE):,} of {lat.size:,} columns are off its nodes: "
-            f"column {worst} (lat {lat[worst]:g}, lon {lon[worst]:g}) by "
-            f"{math.degrees(distance[worst]):.2g} degrees. Pass the model's own, unrounded lat and lon."
+            f"{' and '.join(grid.name for grid in fits)} have the same nodes, and the column order doesn't "
+            f"tell which this is. Pass one of them, as in source={fits[0].name!r}."
         )
-    order = np.arange(lat.size, dtype=np.int32)
-    if np.array_equal(node, order):
-        return replace(grid, columns=None)
-    columns = np.full(grid.size, -1, np.int32)
-    columns[node] = order
-    if absent := np.count_nonzero(columns < 0):
-        raise GridError(
-            f"The columns lie on {grid.name}, but some are repeated and {absent:,} of its nodes are absent. "
-            "Pass every column of the grid once."
+    return fits[0]
+
+
+def _check_regional(grid: Grid, columns: Columns) -> None:
+    """A coarse grid's nodes can all be among a finer one's, and that is no region of it."""
+    for whole in _best_fits(list(candidates(columns.size)), columns):
+        raise _size_mismatch(
+            columns.size, [replace(grid, columns=None)], f"It is the whole of {whole.name}: leave source= out."
         )
-    return replace(grid, columns=columns)
+
+
+def _rebuilt(columns: Columns) -> Grid | None:
+    """A refined, conformal or rotated mesh, with the bilinear map."""
+    if columns.size % 9 == 2 and columns.size > 6 * 9 and (mesh := recover.mesh_of_np4(columns)):
+        return match(Grid(mesh, NP4), columns)
+    for rule in _RULES:
+        elements, left_over = divmod(columns.size, rule.count**2)
+        fits = rule.count > 1 and elements >= 6 and not left_over
+        if fits and (mesh := recover.mesh_of_elements(columns, rule)):
+            try:
+                return match(Grid(mesh, rule, per_element=rule.kind == "gll"), columns)
+            except GridError as error:
+                raise GridError(
+                    f"The {elements:,} elements cover the sphere, but the nodes in them follow neither the "
+                    "bilinear map nor a cubed sphere's own. A conformal mesh with ClimaCore's IntrinsicMap "
+                    "is like this, and isn't supported: use its default, NormalizedBilinearMap."
+                ) from error
+    return None
+
+
+def _refuse(readings: list[Columns]) -> NoReturn:
+    size = readings[0].size
+    for columns in readings:
+        usual = (Grid(mesh, rule) for ne in _USUAL_NE for rule in _USUAL_RULES for mesh in cube.variants(ne)[:2])
+        for grid in usual:
+            if grid.size > size and _best_fits([grid], columns):
+                name = grid.name.partition(":")[0]
+                raise GridError(
+                    f"The {size:,} columns are a regional subset of a grid, and lie on the nodes of {name}. "
+                    f"Pass source={name!r}, if that is the whole grid. Results are NaN outside the region."
+                )
+    closest = "".join(
+        f" The closest of that size is {grid.name}, up to {math.degrees(distance):.2g} degrees away."
+        for grid, distance in _ranked(list(candidates(size)), readings[0])[:1]
+    )
+    raise GridError(
+        f"The {size:,} columns fit no known grid: not a cubed sphere's GLL nodes, Gauss nodes or pg cells, nor "
+        f"a refined mesh in the model's own order.{closest} If they are a regional subset or a reordered "
+        "refined mesh, pass source= with the whole grid's name or mesh file. If the coordinates were "
+        "rounded, pass the model's own. Other grids, such as lat-lon, MPAS and FV3, need weights=."
+    )

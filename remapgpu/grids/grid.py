@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from remapgpu.grids import sphere
-from remapgpu.grids.mesh import Mesh
+from remapgpu.errors import GridError
+from remapgpu.grids import names, sphere
+from remapgpu.grids.mesh import Elements, Mesh
 from remapgpu.grids.numbering import number_shared_nodes
 from remapgpu.grids.quadrature import Quadrature
 from remapgpu.runtime import cache, threads
@@ -20,13 +21,22 @@ class Grid:
     mesh: Mesh
     quadrature: Quadrature
     columns: np.ndarray | None = None
-    """The stored column of each node of the native order. None where the two orders are the same."""
+    """The stored column of each node of the native order, or -1 if absent. None if the orders agree."""
     per_element: bool = False
     """Whether each element keeps its own copy of the Lobatto nodes on its edges."""
 
+    def __post_init__(self) -> None:
+        if self.quadrature.kind == "cells" and not self.mesh.on_sphere:
+            raise GridError("A plane holds values on Lobatto or Gauss nodes, not means on cells.")
+
+    @classmethod
+    def from_name(cls, name: str) -> "Grid":
+        """A cubed sphere in HOMME's order, such as "ne30pg2" or "ne30np4:equiangular"."""
+        return cls(*names.one_grid(name))
+
     @property
     def shares_nodes(self) -> bool:
-        return self.quadrature.kind == "gll" and not self.per_element
+        return self.quadrature.kind == "gll" and not self.per_element and self.mesh.on_sphere
 
     @cached_property
     def token(self) -> str:
@@ -34,14 +44,26 @@ class Grid:
 
     @property
     def name(self) -> str:
-        return self.mesh.name(f"np{self.quadrature.count}")
+        return self.mesh.name(self.quadrature.name)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of stored columns."""
+        return self.native_size if self.columns is None else int(self.columns.max()) + 1
 
     @property
-    def size(self) -> int:
-        """The number of stored columns. On a closed mesh Euler's formula gives it."""
-        if self.shares_nodes:
+    def native_size(self) -> int:
+        """The number of columns that the whole grid has."""
+        if not self.shares_nodes:
+            return self.mesh.n_elements * self.quadrature.count**self.mesh.dimensions
+        if self.mesh.is_closed:
+            # By Euler's formula.
             return self.mesh.n_elements * self.quadrature.intervals**2 + 2
-        return self.mesh.n_elements * self.quadrature.count**2
+        return int(self.native_table().max()) + 1
+
+    @property
+    def is_regional(self) -> bool:
+        return self.size < self.native_size
 
     @property
     def spacing(self) -> float:
@@ -49,16 +71,16 @@ class Grid:
         return math.degrees(math.sqrt(4 * math.pi / self.mesh.n_elements)) / self.quadrature.intervals
 
     @property
-    def default_shape(self) -> tuple[int, int]:
-        """The lat-lon grid of matching resolution: 1 degree for ne30np4."""
-        rows = self.mesh.elements_per_meridian * self.quadrature.intervals
-        return rows, 2 * rows
+    def default_shape(self) -> tuple[int, ...]:
+        """The target of matching resolution: 1 degree for ne30np4, and by custom for ne30pg2."""
+        across = max(self.quadrature.intervals, 3 if self.quadrature.kind == "cells" else 1)
+        return tuple(elements * across for elements in self.mesh.extent)
 
     def native_table(self) -> np.ndarray:
         if not self.shares_nodes:
-            return np.arange(self.mesh.n_elements * self.quadrature.count**2, dtype=np.int32).reshape(
-                self.mesh.n_elements, -1
-            )
+            table = np.arange(self.native_size, dtype=np.int32).reshape(self.mesh.n_elements, -1)
+            # Every row of a slice's element is its one line of nodes, so that slices need no code of their own.
+            return table if self.mesh.dimensions == 2 else np.tile(table, self.quadrature.count)
         return cache.shared.get(
             ("native table", self.mesh.token, self.quadrature),
             lambda: number_shared_nodes(self.mesh.corner_ids(), self.quadrature.count),
@@ -68,20 +90,30 @@ class Grid:
         """The stored column of each (element, node), with i fastest among an element's nodes."""
         return self.native_table() if self.columns is None else self.columns[self.native_table()]
 
+    def node_positions(self, elements: Elements = slice(None)) -> np.ndarray:
+        """Where the nodes, or the cells' centres, of some elements stand, shaped (element, node, 3)."""
+        rule = self.quadrature
+        if rule.kind == "cells" and self.mesh.element_map == "bilinear":
+            positions = sphere.cell_centres(self.mesh.positions(rule.cell_edges, elements))
+        else:
+            positions = self.mesh.positions(rule.points, elements)
+        return positions.reshape(len(positions), rule.count**2, 3)
+
     def positions(self) -> np.ndarray:
         """The position of each stored column, shaped (size, 3)."""
-        table, positions = self.table(), np.empty((self.size, 3))
+        # The extra row takes the absent nodes.
+        table, positions = self.table(), np.empty((self.size + 1, 3))
         # In order, not in threads: elements round a shared node differ in its last digit.
         for span in threads.spans(len(table), 1 << 12):
-            positions[table[span].ravel()] = self.mesh.positions(self.quadrature.points, span).reshape(-1, 3)
-        return positions
+            positions[table[span].ravel()] = self.node_positions(span).reshape(-1, 3)
+        return positions[:-1]
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The latitude and longitude of each stored column, in degrees."""
-        return sphere.to_degrees(self.positions())
+        """The latitude and longitude of each stored column, in degrees. On a plane, its y and x."""
+        positions = self.positions()
+        return sphere.to_degrees(positions) if self.mesh.on_sphere else (positions[:, 1], positions[:, 0])
 
     def __repr__(self) -> str:
         order = "native" if self.columns is None else "custom"
-        return (
-            f"<Grid {self.name}: {self.mesh.n_elements:,} elements, {self.size:,} columns in {order} order>"
-        )
+        held = f"of {self.native_size:,} columns" if self.is_regional else f"columns in {order} order"
+        return f"<Grid {self.name}: {self.mesh.n_elements:,} elements, {self.size:,} {held}>"

@@ -13,12 +13,9 @@ import numpy as np
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
 from remapgpu.grids.cube import PANELS, to_element, to_panel
-from remapgpu.grids.mesh import Location, Mesh
+from remapgpu.grids.mesh import RING, Elements, Location, Mesh
 from remapgpu.runtime import cache, threads
-from remapgpu.runtime.jit import helper, kernel
-
-RING = [0, 1, 3, 2]
-"""Turns corners in order round an element, as mesh files list them, into a mesh's order, and back."""
+from remapgpu.runtime.jit import kernel
 
 # How far outside every element a point may be, in radians, and still be taken for a point on an edge.
 _SLACK = 1e-12
@@ -26,22 +23,20 @@ _SLACK = 1e-12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuadMesh(Mesh):
-    """Elements may turn either way, and need not cover the sphere."""
+    """Elements turn counter-clockwise as seen from outside. They need not cover the sphere."""
 
     vertices: np.ndarray
     """Unit vectors, shaped (vertex, 3)."""
     elements: np.ndarray
     """(element, 4) int32 vertex numbers, at reference (-1, -1), (1, -1), (-1, 1) and (1, 1)."""
+    element_map = "bilinear"
 
     def __post_init__(self) -> None:
-        turns = sphere.blend_jacobians(self.corners(), np.array([-1.0, 1.0])).reshape(-1, 4)
-        # The mesh generators leave a few corners of 180 degrees.
-        flat = 1e-4 * np.abs(turns).max(axis=1, keepdims=True)
-        bad = ~((turns > -flat).all(axis=1) ^ (turns < flat).all(axis=1))
+        bad = ~is_convex(self.corners())
         if bad.any():
             raise GridError(
-                f"{np.count_nonzero(bad):,} of the mesh's {len(bad):,} elements aren't convex, "
-                f"the first being element {bad.argmax()}. Check the order of their corners."
+                f"{np.count_nonzero(bad):,} of the mesh's {len(bad):,} elements aren't convex and counter-"
+                f"clockwise, the first being element {bad.argmax()}. Check the order of their corners."
             )
 
     @classmethod
@@ -54,11 +49,12 @@ class QuadMesh(Mesh):
             raise GridError(f"Corners must be finite and shaped (element, 4, 3), not {corners.shape}.")
         points = sphere.normalised(corners).reshape(-1, 3)
         tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-        lower, higher = tree.query_pairs(2 * sphere.TOLERANCE, output_type="ndarray").T
+        lower, higher = tree.query_pairs(4 * sphere.TOLERANCE, output_type="ndarray").T
         first = np.arange(len(points))
         np.minimum.at(first, higher, lower)
-        kept, elements = np.unique(first, return_inverse=True)
-        return cls(points[kept], elements.astype(np.int32).reshape(-1, 4))
+        elements = np.unique(first, return_inverse=True)[1]
+        vertices = np.stack([np.bincount(elements, component) for component in points.T], axis=-1)
+        return cls(sphere.normalised(vertices), elements.astype(np.int32).reshape(-1, 4))
 
     @cached_property
     def token(self) -> str:
@@ -69,10 +65,15 @@ class QuadMesh(Mesh):
         return len(self.elements)
 
     @cached_property
-    def elements_per_meridian(self) -> int:
+    def is_closed(self) -> bool:
+        return bool((self.twins() >= 0).all())
+
+    @cached_property
+    def extent(self) -> tuple[int, ...]:
         areas = 4 * self.jacobians(np.zeros(1)).ravel()
         # Not the very smallest: those are the distorted elements between two levels of refinement.
-        return max(round(2 * math.sqrt(4 * math.pi / 6 / np.quantile(areas, 0.1))), 2)
+        ne = max(round(math.sqrt(4 * math.pi / 6 / np.quantile(areas, 0.1))), 1)
+        return 2 * ne, 4 * ne
 
     def name(self, nodes: str) -> str:
         return f"{nodes} on a mesh of {self.n_elements:,} elements"
@@ -80,14 +81,14 @@ class QuadMesh(Mesh):
     def corner_ids(self) -> np.ndarray:
         return self.elements
 
-    def corners(self, elements: slice = slice(None)) -> np.ndarray:
+    def corners(self, elements: Elements = slice(None)) -> np.ndarray:
         return self.vertices[self.elements[elements]]
 
-    def positions(self, reference: np.ndarray, elements: slice = slice(None)) -> np.ndarray:
+    def positions(self, reference: np.ndarray, elements: Elements = slice(None)) -> np.ndarray:
         return sphere.blend_corners(self.corners(elements), reference)
 
-    def jacobians(self, reference: np.ndarray, elements: slice = slice(None)) -> np.ndarray:
-        return np.abs(sphere.blend_jacobians(self.corners(elements), reference))
+    def jacobians(self, reference: np.ndarray, elements: Elements = slice(None)) -> np.ndarray:
+        return sphere.blend_jacobians(self.corners(elements), reference)
 
     def locate(self, positions: np.ndarray) -> Location:
         found = Location.empty(len(positions))
@@ -99,15 +100,19 @@ class QuadMesh(Mesh):
 
     def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, np.ndarray, np.ndarray]:
         corners = self.corners()
-        mirrored = sphere.blend_jacobians(corners, np.zeros(1)).ravel() < 0
         ring = corners[:, RING]
         inward = sphere.normalised(np.cross(ring, np.roll(ring, -1, axis=1) - ring))
-        inward[mirrored] *= -1
-        side = min(self.elements_per_meridian, 4 * math.isqrt(self.n_elements // 6 + 1))
-        return corners, mirrored, inward, side, *_bins(corners, side)
+        side = min(self.extent[0], 4 * math.isqrt(self.n_elements // 6 + 1))
+        return self.vertices, self.elements, inward.reshape(-1, 3), side, *_bins(corners, side)
 
     def __repr__(self) -> str:
         return f"<QuadMesh of {self.n_elements:,} elements>"
+
+
+def is_convex(corners: np.ndarray) -> np.ndarray:
+    """Whether each element turns left at every corner. Mesh generators leave a few corners straight."""
+    turns = sphere.blend_jacobians(corners, np.array([-1.0, 1.0])).reshape(-1, 4)
+    return turns.min(axis=1) > -1e-4 * turns.max(axis=1)
 
 
 def _bins(corners: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -134,16 +139,11 @@ def _bins(corners: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     return np.searchsorted(keys >> 32, np.arange(6 * side**2 + 1)), (keys & 0xFFFFFFFF).astype(np.int32)
 
 
-@helper
-def _corner(corners: np.ndarray, element: int, corner: int) -> sphere.Vector:
-    return corners[element, corner, 0], corners[element, corner, 1], corners[element, corner, 2]
-
-
 @kernel
 def _locate(
     points: np.ndarray,
-    corners: np.ndarray,
-    mirrored: np.ndarray,
+    vertices: np.ndarray,
+    elements: np.ndarray,
     inward: np.ndarray,
     side: int,
     starts: np.ndarray,
@@ -153,27 +153,25 @@ def _locate(
     eta: np.ndarray,
 ) -> None:
     for n in range(len(points)):
-        x, y, z = points[n, 0], points[n, 1], points[n, 2]
-        panel, q = to_panel(x, y, z)
+        point = sphere.row(points, n)
+        panel, q = to_panel(point[0], point[1], point[2])
         i, j = to_element(q[1] / q[0], side, False)[0], to_element(q[2] / q[0], side, False)[0]
         at = (panel * side + j) * side + i
         best, deepest = -1, -_SLACK
         for k in range(starts[at], starts[at + 1]):
             e, depth = members[k], 1.0
             for edge in range(4):
-                depth = min(depth, inward[e, edge, 0] * x + inward[e, edge, 1] * y + inward[e, edge, 2] * z)
+                depth = min(depth, sphere.dot(sphere.row(inward, 4 * e + edge), point))
             if depth > deepest:
                 best, deepest = e, depth
                 if depth >= 0:
                     break
         element[n], xi[n], eta[n] = best, 0.0, 0.0
         if best >= 0:
-            along, up = (2, 1) if mirrored[best] else (1, 2)
-            s, t = sphere.invert_bilinear(
-                (x, y, z),
-                _corner(corners, best, 0),
-                _corner(corners, best, along),
-                _corner(corners, best, up),
-                _corner(corners, best, 3),
+            xi[n], eta[n] = sphere.invert_bilinear(
+                point,
+                sphere.row(vertices, elements[best, 0]),
+                sphere.row(vertices, elements[best, 1]),
+                sphere.row(vertices, elements[best, 2]),
+                sphere.row(vertices, elements[best, 3]),
             )
-            xi[n], eta[n] = (t, s) if mirrored[best] else (s, t)

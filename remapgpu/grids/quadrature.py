@@ -7,15 +7,38 @@ from typing import Literal
 import numpy as np
 from numpy.polynomial.legendre import Legendre, leggauss
 
+from remapgpu.errors import GridError
+
+Kind = Literal["gll", "gauss", "cells"]
 MAX_NODES = 8
+PREFIXES: dict[Kind, str] = {"gll": "np", "gauss": "gl", "cells": "pg"}
 
 
 @dataclass(frozen=True)
 class Quadrature:
     """`count` Gauss-Lobatto-Legendre nodes, Gauss-Legendre nodes, or equal cells that hold means."""
 
-    kind: Literal["gll", "gauss", "cells"]
+    kind: Kind
     count: int
+
+    def __post_init__(self) -> None:
+        if self.kind not in PREFIXES:
+            raise GridError(f"The kind of nodes must be one of {tuple(PREFIXES)}, not {self.kind!r:.40}.")
+        least = 1 + (self.kind == "gll")
+        if self.count not in range(least, MAX_NODES + 1):
+            raise GridError(
+                f"An element can have {least} to {MAX_NODES} {self.kind!r} nodes a side, not {self.count!r:.40}."
+            )
+        # A NumPy integer would change the token.
+        object.__setattr__(self, "count", int(self.count))
+
+    @property
+    def name(self) -> str:
+        return f"{PREFIXES[self.kind]}{self.count}"
+
+    @property
+    def cell_edges(self) -> np.ndarray:
+        return np.linspace(-1, 1, self.count + 1)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -47,3 +70,9 @@ class Quadrature:
         for midpoint in (self.points[1:] + self.points[:-1]) / 2:
             index += reference > midpoint
         return index
+
+
+PHYSICS_GRIDS = tuple(Quadrature("cells", count) for count in (2, 3, 4))
+LOBATTO = tuple(Quadrature("gll", count) for count in range(2, MAX_NODES + 1))
+GAUSS = tuple(Quadrature("gauss", count) for count in range(1, MAX_NODES + 1))
+NP4 = Quadrature("gll", 4)

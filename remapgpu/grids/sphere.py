@@ -48,33 +48,50 @@ def _ends(reference: np.ndarray) -> np.ndarray:
     return np.stack([1 - reference, 1 + reference], axis=-1) / 2
 
 
+def blend_weights(reference: np.ndarray) -> np.ndarray:
+    """The share of each corner in each point of `reference` x `reference`, as (point, 4)."""
+    return np.kron(_ends(reference), _ends(reference))
+
+
 def blend_corners(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The bilinear map at `reference` x `reference`: corners (element, 4, 3) give (element, j, i, 3)."""
-    blend = np.kron(_ends(reference), _ends(reference))
-    return normalised(blend @ corners).reshape(len(corners), len(reference), len(reference), 3)
+    points = blend_weights(reference) @ corners
+    return normalised(points).reshape(len(corners), len(reference), len(reference), 3)
+
+
+def cell_centres(cell_corners: np.ndarray) -> np.ndarray:
+    """E3SM's point for each cell of an (element, j, i, 3) lattice: the normalised mean of its corners."""
+    rows = cell_corners[:, 1:] + cell_corners[:, :-1]
+    return normalised(rows[:, :, 1:] + rows[:, :, :-1])
 
 
 def blend_jacobians(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The Jacobian of `blend_corners`, P . (dP/dxi cross dP/deta) / |P|^3, as (element, j, i)."""
     ends, slopes = _ends(reference), np.tile([-0.5, 0.5], (len(reference), 1))
-    point, sides = np.kron(ends, ends) @ corners, corners - corners[:, :1]
+    point, sides = blend_weights(reference) @ corners, corners - corners[:, :1]
     normal = np.cross(np.kron(ends, slopes) @ sides, np.kron(slopes, ends) @ sides)
     jacobians = (point * normal).sum(axis=-1) / (point * point).sum(axis=-1) ** 1.5
     return jacobians.reshape(len(corners), len(reference), len(reference))
 
 
 @helper
-def _minus(a: Vector, b: Vector) -> Vector:
+def row(vectors: np.ndarray, n: int) -> Vector:
+    return vectors[n, 0], vectors[n, 1], vectors[n, 2]
+
+
+@helper
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@helper
+def minus(a: Vector, b: Vector) -> Vector:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 
 
 @helper
-def _triple(q: Vector, a: Vector, b: Vector) -> float:
-    return (
-        q[0] * (a[1] * b[2] - a[2] * b[1])
-        + q[1] * (a[2] * b[0] - a[0] * b[2])
-        + q[2] * (a[0] * b[1] - a[1] * b[0])
-    )
+def triple(q: Vector, a: Vector, b: Vector) -> float:
+    return q[0] * (a[1] * b[2] - a[2] * b[1]) + q[1] * (a[2] * b[0] - a[0] * b[2]) + q[2] * (a[0] * b[1] - a[1] * b[0])
 
 
 @helper
@@ -87,9 +104,9 @@ def _rising_root(square: float, linear: float, constant: float) -> float:
 def invert_bilinear(q: Vector, c00: Vector, c10: Vector, c01: Vector, c11: Vector) -> tuple[float, float]:
     """The reference coordinates, on [-1, 1], of the unit vector `q` in the element with these corners."""
     # Taking q from the first corner changes no product, but keeps the digits of a small element.
-    a, b, d = _minus(c00, q), _minus(c10, c00), _minus(c01, c00)
-    e = _minus(_minus(c11, c10), d)
-    twist, area = _triple(q, a, e), _triple(q, b, d)
-    s = _rising_root(_triple(q, b, e), area + twist, _triple(q, a, d))
-    t = _rising_root(_triple(q, e, d), area - twist, _triple(q, b, a))
+    a, b, d = minus(c00, q), minus(c10, c00), minus(c01, c00)
+    e = minus(minus(c11, c10), d)
+    twist, area = triple(q, a, e), triple(q, b, d)
+    s = _rising_root(triple(q, b, e), area + twist, triple(q, a, d))
+    t = _rising_root(triple(q, e, d), area - twist, triple(q, b, a))
     return 2 * s - 1, 2 * t - 1

@@ -78,13 +78,32 @@ class Rectilinear:
         return np.outer(self.latitude_weights(), np.radians(np.abs(np.diff(self.lon_bounds)[:, 0])))
 
 
-Target = Points | Rectilinear
+@dataclass(frozen=True, eq=False)
+class PlanePoints:
+    """Points on a plane. `x` and `y` broadcast together, so a row and a column of them make a grid."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(self.x.shape, self.y.shape)
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token("plane", self.x, self.y)
+
+    def positions(self) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(self.x, self.y, 0.0), axis=-1).reshape(-1, 3)
+
+
+Target = Points | Rectilinear | PlanePoints
 
 
 def global_grid(resolution: Any) -> Rectilinear:
     """Centred cells, south to north and from 0E, from a width in degrees or from (nlat, nlon)."""
     nlat, nlon = _global_shape(resolution)
-    _check_size((nlat, nlon))
+    check_size((nlat, nlon))
     lat_edges, lon_edges = np.linspace(-90, 90, nlat + 1), np.linspace(0, 360, nlon + 1)
     lat, lon = (np.arange(nlat) + 0.5) * 180 / nlat - 90, (np.arange(nlon) + 0.5) * 360 / nlon
     return Rectilinear(lat, lon, _pairs(lat_edges), _pairs(lon_edges))
@@ -97,7 +116,7 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
             f"A grid's lat and lon must be 1-D axes, but their shapes are {np.shape(lat)} and "
             f"{np.shape(lon)}. For a curvilinear grid, use to_points(lat=..., lon=...)."
         )
-    _check_size((np.size(lat), np.size(lon)))
+    check_size((np.size(lat), np.size(lon)))
     lat, lon = np.atleast_1d(_latitudes(lat), _angles(lon, "longitude"))
     if lat_bounds is None:
         edges = _midpoint_edges(lat)
@@ -112,16 +131,27 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
 
 
 def points(lat: Any, lon: Any) -> Points:
-    try:
-        shape = np.broadcast_shapes(np.shape(lat), np.shape(lon))
-    except ValueError:
-        raise RemapError(
-            f"Points need one longitude for each latitude, but their shapes are {np.shape(lat)} and "
-            f"{np.shape(lon)}. For every pair of two axes, use to_grid(lat=..., lon=...)."
-        ) from None
-    _check_size(shape)
+    shape = _common_shape(lat=lat, lon=lon)
+    check_size(shape)
     lat, lon = _latitudes(lat), _angles(lon, "longitude")
     return Points(np.broadcast_to(lat, shape).copy(), np.broadcast_to(lon, shape).copy())
+
+
+def plane_points(x: Any, y: Any = 0.0) -> PlanePoints:
+    """A slice has no `y`."""
+    check_size(_common_shape(x=x, y=y))
+    return PlanePoints(_numbers(x, "x"), _numbers(y, "y"))
+
+
+def _common_shape(**pair: Any) -> tuple[int, ...]:
+    (first, first_shape), (second, second_shape) = ((name, np.shape(pair[name])) for name in pair)
+    try:
+        return np.broadcast_shapes(first_shape, second_shape)
+    except ValueError:
+        raise RemapError(
+            f"Points need one {second} for each {first}, but their shapes are {first_shape} and "
+            f"{second_shape}. For every pair of two axes, use to_grid({first}=..., {second}=...)."
+        ) from None
 
 
 def _global_shape(resolution: Any) -> tuple[int, int]:
@@ -129,15 +159,14 @@ def _global_shape(resolution: Any) -> tuple[int, int]:
         if not 0 < float(resolution) <= 180:
             raise RemapError(f"The resolution must be above 0 and at most 180 degrees, not {resolution}.")
         rows = 180 / float(resolution)
-        _check_size((rows, 2 * rows))
+        check_size((rows, 2 * rows))
         if not math.isclose(rows, round(rows), rel_tol=1e-4):
             raise RemapError(
                 f"Cells of {resolution} degrees don't fill the 180 degrees from pole to pole. "
                 f"Pass a shape, such as ({round(rows)}, {2 * round(rows)}), or lat= and lon=."
             )
         return round(rows), 2 * round(rows)
-    is_pair = isinstance(resolution, tuple | list) and len(resolution) == 2
-    if is_pair and all(isinstance(count, Integral) and int(count) > 0 for count in resolution):
+    if is_shape(resolution, 2):
         return int(resolution[0]), int(resolution[1])
     raise RemapError(
         "The target must be a resolution in degrees, two positive whole numbers (nlat, nlon), "
@@ -145,26 +174,35 @@ def _global_shape(resolution: Any) -> tuple[int, int]:
     )
 
 
-def _check_size(shape: tuple[float, ...]) -> None:
+def is_shape(value: Any, length: int) -> bool:
+    is_sequence = isinstance(value, tuple | list) and len(value) == length
+    return is_sequence and all(isinstance(count, Integral) and int(count) > 0 for count in value)
+
+
+def check_size(shape: tuple[float, ...]) -> None:
     size = math.prod(shape)
     what = f"A target of {' x '.join(f'{length:,.0f}' for length in shape)} points"
     cure = "Choose a coarser or a regional target."
     if size == 0:
-        raise RemapError(f"{what} is empty. Pass at least one latitude and one longitude.")
+        raise RemapError(f"{what} is empty. Pass at least one value on each axis.")
     if size > MAX_POINTS:
         raise TooLargeError(f"{what} is too large: the limit is {MAX_POINTS:,}. {cure}")
     memory.require(size * _BYTES_PER_POINT, what, cure)
 
 
-def _angles(values: Any, name: str) -> np.ndarray:
+def _numbers(values: Any, name: str, limit: float = 1e20) -> np.ndarray:
     try:
-        angles = np.array(np.ma.filled(np.ma.asarray(values, np.float64), np.nan))
+        numbers = np.array(np.ma.filled(np.ma.asarray(values, np.float64), np.nan))
     except (TypeError, ValueError):
-        raise RemapError(f"The target's {name} must be numbers in degrees, not {values!r:.80}.") from None
-    # No convention goes round a thousand times, so this also stops fill values.
-    if not (np.abs(angles) < 3.6e5).all():
+        raise RemapError(f"The target's {name} must be numbers, not {values!r:.80}.") from None
+    if not (np.abs(numbers) < limit).all():
         raise RemapError(f"The target's {name} holds NaN, infinity or a fill value. Drop those points.")
-    return angles
+    return numbers
+
+
+def _angles(values: Any, name: str) -> np.ndarray:
+    # No convention goes round a thousand times, so this also stops fill values.
+    return _numbers(values, name, limit=3.6e5)
 
 
 def _latitudes(values: Any) -> np.ndarray:
@@ -187,9 +225,7 @@ def _midpoint_edges(centres: np.ndarray) -> np.ndarray | None:
     steps = np.diff(centres)
     if len(steps) == 0 or not ((steps > 0).all() or (steps < 0).all()):
         return None
-    return np.concatenate(
-        [[centres[0] - steps[0] / 2], centres[:-1] + steps / 2, [centres[-1] + steps[-1] / 2]]
-    )
+    return np.concatenate([[centres[0] - steps[0] / 2], centres[:-1] + steps / 2, [centres[-1] + steps[-1] / 2]])
 
 
 def _longitude_bounds(lon: np.ndarray) -> np.ndarray | None:

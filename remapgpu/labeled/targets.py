@@ -1,7 +1,7 @@
 """Targets as users give them, and the coordinates that describe them in a result."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import xarray as xr
 from remapgpu.errors import RemapError
 from remapgpu.grids import targets
 from remapgpu.grids.grid import Grid
-from remapgpu.labeled.horizontal import named
+from remapgpu.grids.plane import Plane
+from remapgpu.labeled.coordinates import named
 
-KEYWORDS = ("lat", "lon")
+KEYWORDS = ("lat", "lon", "x", "y")
 
 _ATTRIBUTES = {
     "lat": {"long_name": "latitude", "standard_name": "latitude", "units": "degrees_north"},
@@ -26,20 +27,15 @@ _ATTRIBUTES = {
 class LabeledTarget:
     target: targets.Target
     dims: tuple[Hashable, ...]
-    labels: dict[Hashable, xr.Variable] = field(default_factory=dict)
-    """Coordinates that came with the points, such as station names."""
+    labels: dict[Hashable, xr.Variable]
+    """Its own coordinates, and any that came with its points, such as station names."""
 
     @property
     def has_cells(self) -> bool:
         return isinstance(self.target, targets.Rectilinear) and self.target.has_cells
 
     def coordinates(self) -> dict[Hashable, xr.Variable]:
-        if isinstance(self.target, targets.Points):
-            return self.labels | {name: _described(name, self.dims, getattr(self.target, name)) for name in KEYWORDS}
-        return {
-            "lat": _described("lat", "lat", self.target.lat, axis="Y"),
-            "lon": _described("lon", "lon", self.target.lon, axis="X"),
-        }
+        return {name: label.copy() for name, label in self.labels.items()}
 
     def cell_variables(self, bounds_dim: Hashable) -> dict[Hashable, xr.Variable]:
         """Bounds and weights, under the names that ncremap gives them."""
@@ -61,40 +57,98 @@ def _described(name: str, dims: Any, values: Any, **more: str) -> xr.Variable:
     return xr.Variable(dims, np.array(values), _ATTRIBUTES.get(name, {}) | more, {"_FillValue": None})
 
 
-def grid_target(source: Grid, grid: Any = None, lat: Any = None, lon: Any = None) -> LabeledTarget:
-    if grid is not None and (lat is not None or lon is not None):
-        raise RemapError("The target is given twice. Pass either a grid, or lat= and lon=.")
-    if (lat is None) != (lon is None):
-        raise RemapError("lat= and lon= go together. Pass both, or a resolution.")
-    if lat is not None:
-        target = targets.rectilinear(lat, lon)
+def grid_target(source: Grid, grid: Any = None, **axes: Any) -> LabeledTarget:
+    axes, cure = _given_axes(source, axes)
+    if grid is not None and axes:
+        raise RemapError(f"The target is given twice. Pass either a grid, or {cure}.")
+    if isinstance(source.mesh, Plane):
+        return _plane_grid(axes or _plane_axes(source, source.mesh, grid))
+    if axes:
+        target = targets.rectilinear(**axes)
     elif isinstance(grid, xr.Dataset | xr.DataArray):
         target = _like(grid)
     else:
         target = targets.global_grid(source.default_shape if grid is None else grid)
-    return LabeledTarget(target, ("lat", "lon"))
+    labels: dict[Hashable, xr.Variable] = {
+        "lat": _described("lat", "lat", target.lat, axis="Y"),
+        "lon": _described("lon", "lon", target.lon, axis="X"),
+    }
+    return LabeledTarget(target, ("lat", "lon"), labels)
 
 
-def point_target(source: Grid, lat: Any = None, lon: Any = None) -> LabeledTarget:
-    if lat is None or lon is None:
-        raise RemapError("Points need both lat= and lon=.")
-    if not (isinstance(lat, xr.DataArray) or isinstance(lon, xr.DataArray)):
-        target = targets.points(np.ma.atleast_1d(lat), np.ma.atleast_1d(lon))
-        rank = len(target.shape)
-        dims = ("point",) if rank == 1 else ("y", "x") if rank == 2 else tuple(f"point_{n}" for n in range(rank))
-        return LabeledTarget(target, dims)
-    like = lat if isinstance(lat, xr.DataArray) else lon
-    lat, lon = (
-        each if isinstance(each, xr.DataArray) else like.copy(data=targets.points(like, each).lon)
-        for each in (lat, lon)
+def point_target(source: Grid, **axes: Any) -> LabeledTarget:
+    axes, cure = _given_axes(source, axes)
+    if not axes:
+        raise RemapError(f"Points need {cure}.")
+    labeled = {name: each for name, each in axes.items() if isinstance(each, xr.DataArray) and each.dims}
+    like = None
+    if labeled:
+        try:
+            aligned = xr.broadcast(*xr.align(*labeled.values(), join="exact"))
+        except ValueError:
+            raise RemapError(f"The points' {cure} have different labels or lengths on a shared axis.") from None
+        like, axes = aligned[0], axes | {name: each.values for name, each in zip(labeled, aligned, strict=True)}
+    make = targets.points if source.mesh.on_sphere else targets.plane_points
+    target = make(**{name: np.ma.atleast_1d(each) for name, each in axes.items()})
+    dims = _point_dims(target.shape, like, axes)
+    carried = {} if like is None else like.coords.variables
+    labels = {name: each for name, each in carried.items() if each.dims}
+    for name in axes:
+        labels[name] = _described(name, dims, np.broadcast_to(getattr(target, name), target.shape))
+    return LabeledTarget(target, dims, labels)
+
+
+def _given_axes(source: Grid, keywords: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """All of the source's target keywords or none of them, and their names for a message."""
+    wanted = tuple(source.mesh.axes) if isinstance(source.mesh, Plane) else ("lat", "lon")
+    given = {name: value for name, value in keywords.items() if value is not None}
+    cure = " and ".join(f"{name}=" for name in wanted)
+    if foreign := [name for name in given if name not in wanted]:
+        raise RemapError(f"{foreign[0]}= is no coordinate of the source, {source.name}. Pass {cure}.")
+    if given and len(given) < len(wanted):
+        raise RemapError(f"{cure} go together. Pass both.")
+    return given, cure
+
+
+def _point_dims(shape: tuple[int, ...], like: xr.DataArray | None, axes: dict[str, Any]) -> tuple[Hashable, ...]:
+    if like is None:
+        if len(shape) == 2 and "x" not in axes:
+            return "y", "x"
+        return ("point",) if len(shape) == 1 else tuple(f"point_{n}" for n in range(len(shape)))
+    if axes.keys() & set(like.dims):
+        raise RemapError(
+            f"These points lie along axes named {' or '.join(axes)}. For every pair of two axes, use to_grid."
+        )
+    if like.shape != shape:
+        raise RemapError(f"The points' coordinates have different shapes: {like.shape} and {shape}.")
+    return like.dims
+
+
+def _plane_axes(source: Grid, plane: Plane, grid: Any) -> dict[str, Any]:
+    """Another Dataset's axes, or the centres of equal cells that fill the domain."""
+    dims = plane.axes[::-1]
+    if isinstance(grid, xr.Dataset | xr.DataArray) and all(name in grid.coords for name in dims):
+        return {name: grid[name].values for name in dims}
+    shape = source.default_shape if grid is None else grid
+    if not targets.is_shape(shape, len(dims)):
+        raise RemapError(
+            f"The target for {source.name} is ({', '.join(f'n{name}' for name in dims)},), a Dataset with "
+            f"those axes, or the axes as keywords, not {grid!r:.80}."
+        )
+    targets.check_size(tuple(shape))
+    ends = {"x": (plane.x[0], plane.x[-1]), "y": (plane.y[0], plane.y[-1])}
+    return {name: np.linspace(*ends[name], 2 * n + 1)[1::2] for name, n in zip(dims, shape, strict=True)}
+
+
+def _plane_grid(axes: dict[str, Any]) -> LabeledTarget:
+    if any(np.ndim(axis) > 1 for axis in axes.values()):
+        raise RemapError("A grid's x and y must be 1-D axes. For other points, use to_points(x=..., y=...).")
+    y = np.ma.atleast_1d(axes["y"])[:, None] if "y" in axes else 0.0
+    target = targets.plane_points(np.ma.atleast_1d(axes["x"]), y)
+    dims = tuple(name for name in "yx" if name in axes)
+    return LabeledTarget(
+        target, dims, {name: _described(name, name, getattr(target, name).ravel(), axis=name.upper()) for name in dims}
     )
-    lat, lon = xr.broadcast(*xr.align(lat, lon, join="exact"))
-    if not lat.dims:
-        return point_target(source, lat.values, lon.values)
-    if set(KEYWORDS) & set(lat.dims):
-        raise RemapError("These points lie along axes named lat or lon. For every pair of two axes, use to_grid.")
-    labels = {name: each for name, each in lat.coords.variables.items() if each.dims and name not in KEYWORDS}
-    return LabeledTarget(targets.points(lat.values, lon.values), lat.dims, labels)
 
 
 def _like(template: xr.Dataset | xr.DataArray) -> targets.Rectilinear:

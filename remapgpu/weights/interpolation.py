@@ -10,34 +10,63 @@ from functools import cache
 
 import numpy as np
 
+from remapgpu.errors import RemapError
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.mesh import Location
 from remapgpu.grids.targets import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
-from remapgpu.weights.model import SPARE_WIDTH, Operation, Spare, Weights
+from remapgpu.weights import cells
+from remapgpu.weights.model import ABSENT, SPARE_WIDTH, Operation, Spare, Weights
+
+
+def check_method(grid: Grid, method: str) -> None:
+    if grid.quadrature.kind == "cells" and method in ("spectral", "bounded"):
+        raise RemapError(
+            f"The {method} method evaluates an element's polynomial, but {grid.name} holds means over cells, "
+            "which define none. Use 'conservative', 'bilinear' or 'nearest', or leave method= out."
+        )
 
 
 def spectral(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
+    check_method(grid, "spectral")
     found = grid.mesh.locate(target.positions())
     values = _polynomial(grid, found, dtype)
     return Weights.fixed_width(grid.size, target.shape, Operation.SUM, grid.table(), values, found.element)
 
 
 def bounded(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
-    found = grid.mesh.locate(target.positions())
-    values, spare = _polynomial(grid, found, dtype), _surrounding(grid, found, dtype)
-    return Weights.fixed_width(
-        grid.size, target.shape, Operation.CLIPPED_SUM, grid.table(), values, found.element, spare
-    )
+    check_method(grid, "bounded")
+    found, stencils = grid.mesh.locate(target.positions()), grid.table()
+    values = _polynomial(grid, found, dtype)
+    spare = _surrounding(grid, found, dtype, reach=grid.quadrature.points[-1])
+    if grid.quadrature.kind == "gauss" and grid.quadrature.count > 1:
+        # Gauss nodes stop short of the edges, where their range alone would flatten every slope.
+        stencils = _with_neighbours(grid, stencils)
+        values = np.pad(values, ((0, 0), (0, stencils.shape[1] - values.shape[1])))
+    return Weights.fixed_width(grid.size, target.shape, Operation.CLIPPED_SUM, stencils, values, found.element, spare)
 
 
 def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
+    rule = grid.quadrature
+    if rule.kind == "cells" or (rule.count == 1 and grid.mesh.on_sphere):
+        return cells.bilinear(grid, target, dtype)
     found = grid.mesh.locate(target.positions())
-    places, values = _surrounding(grid, found, dtype)
+    places, values = _surrounding(grid, found, dtype, reach=1.0)
     stencils = grid.table()[found.element[:, None], places]
-    # The clip only removes rounding, so that a fraction never comes out as 1.0000001.
-    return Weights.fixed_width(grid.size, target.shape, Operation.CLIPPED_SUM, stencils, values)
+    stencils[found.element < 0] = ABSENT
+    # The clip only removes rounding, so that a fraction never comes out as 1.0000001. Outside Gauss nodes
+    # the weights extrapolate, as ClimaCore's do.
+    operation = Operation.CLIPPED_SUM if rule.kind == "gll" else Operation.SUM
+    return Weights.fixed_width(grid.size, target.shape, operation, stencils, values)
+
+
+def _with_neighbours(grid: Grid, table: np.ndarray) -> np.ndarray:
+    """Each element's columns, then those across its four sides. Its own stand in for any that don't exist."""
+    twins = grid.mesh.twins()
+    beyond = np.where(twins[..., None] < 0, ABSENT, table[twins >> 2])
+    beyond = np.where(beyond == ABSENT, table[:, None], beyond)
+    return np.hstack([table, beyond.reshape(len(table), -1)])
 
 
 def _polynomial(grid: Grid, found: Location, dtype: np.dtype) -> np.ndarray:
@@ -49,11 +78,16 @@ def _polynomial(grid: Grid, found: Location, dtype: np.dtype) -> np.ndarray:
     return values
 
 
-def _surrounding(grid: Grid, found: Location, dtype: np.dtype) -> Spare:
+def _surrounding(grid: Grid, found: Location, dtype: np.dtype, reach: float) -> Spare:
+    """Bilinear weights, which stay as they are beyond the reference coordinate `reach`."""
     nodes, shape = grid.quadrature.points, (len(found.xi), SPARE_WIDTH)
     places, values = np.empty(shape, np.uint8), np.empty(shape, dtype)
+    if len(nodes) == 1:
+        return Spare(np.zeros_like(places), np.full_like(values, 1 / SPARE_WIDTH))
     fill = _bilinear_kernel(dtype)
-    threads.for_spans(lambda span: fill(nodes, found.xi[span], found.eta[span], places[span], values[span]), shape[0])
+    threads.for_spans(
+        lambda span: fill(nodes, reach, found.xi[span], found.eta[span], places[span], values[span]), shape[0]
+    )
     return Spare(places, values)
 
 
@@ -77,21 +111,23 @@ def _lagrange_kernel(count: int, dtype: np.dtype) -> Callable[..., None]:
 
 
 @helper
-def _bracket(nodes: np.ndarray, x: float) -> tuple[int, float]:
+def _bracket(nodes: np.ndarray, reach: float, x: float) -> tuple[int, float]:
     """The node below `x`, and the share of the one above. Beyond the outer nodes it extrapolates."""
     below = 0
     for node in range(1, len(nodes) - 1):
         below += x > nodes[node]
-    x = min(max(x, -1.0), 1.0)
+    x = min(max(x, -reach), reach)
     return below, (x - nodes[below]) / (nodes[below + 1] - nodes[below])
 
 
 @cache
 def _bilinear_kernel(dtype: np.dtype) -> Callable[..., None]:
-    def surround(nodes: np.ndarray, xi: np.ndarray, eta: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    def surround(
+        nodes: np.ndarray, reach: float, xi: np.ndarray, eta: np.ndarray, places: np.ndarray, out: np.ndarray
+    ) -> None:
         for target in range(len(xi)):
-            i, s = _bracket(nodes, xi[target])
-            j, t = _bracket(nodes, eta[target])
+            i, s = _bracket(nodes, reach, xi[target])
+            j, t = _bracket(nodes, reach, eta[target])
             for corner in range(4):
                 right, up = corner & 1, corner >> 1
                 places[target, corner] = (j + up) * len(nodes) + i + right

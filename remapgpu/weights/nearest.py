@@ -1,19 +1,39 @@
 """The column nearest to each target. On a skewed mesh it can belong to a neighbouring element."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.match import nearest_nodes
 from remapgpu.grids.targets import Target
 from remapgpu.runtime import threads
-from remapgpu.weights.model import Operation, Weights
+from remapgpu.weights.model import ABSENT, Operation, Weights
 
 
 def nearest(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
+    points = target.positions()
+    columns = _on_sphere(grid, points) if grid.mesh.on_sphere else _within_element(grid, points)
+    return Weights.fixed_width(
+        grid.size, target.shape, Operation.PICK, columns[:, None], np.ones((len(columns), 1), dtype)
+    )
+
+
+def _on_sphere(grid: Grid, points: np.ndarray) -> np.ndarray:
     from scipy.spatial import KDTree
 
     # Searching in native order makes ties fall the same way whatever the order of the columns.
-    native = Grid(grid.mesh, grid.quadrature).positions()
+    native = replace(grid, columns=None, per_element=False).positions()
     tree = KDTree(native, balanced_tree=False, compact_nodes=False)
-    node = tree.query(target.positions(), workers=threads.count())[1]
-    columns = (node if grid.columns is None else grid.columns[node])[:, None]
-    return Weights.fixed_width(grid.size, target.shape, Operation.PICK, columns, np.ones(columns.shape, dtype))
+    node = tree.query(points, workers=threads.count())[1]
+    if grid.quadrature.kind == "gll" and grid.per_element:
+        # The copies of a node on an edge may differ, so take the one on the target's side.
+        columns = _within_element(grid, native[node], side=points)
+    else:
+        columns = node if grid.columns is None else grid.columns[node]
+    return columns if grid.mesh.is_closed else np.where(grid.mesh.locate(points).element < 0, ABSENT, columns)
+
+
+def _within_element(grid: Grid, points: np.ndarray, side: np.ndarray | None = None) -> np.ndarray:
+    element, node, _ = nearest_nodes(grid, points, side)
+    return np.where(element < 0, ABSENT, grid.table()[element, node])

@@ -1,0 +1,98 @@
+"""Find the variables that say where a Dataset's columns are."""
+
+import re
+from collections.abc import Hashable, Mapping
+
+import xarray as xr
+
+Variables = Mapping[Hashable, xr.Variable]
+
+_NAMES = {
+    "latitude": re.compile(r"(.*_)?[cx]?lat(itude)?s?(2d)?(_.*)?", re.IGNORECASE),
+    "longitude": re.compile(r"(.*_)?[cx]?long?(itude)?s?(2d)?(_.*)?", re.IGNORECASE),
+}
+_UNITS = {"latitude": re.compile(r"degrees?_?n(orth)?"), "longitude": re.compile(r"degrees?_?e(ast)?")}
+_OUTLINES = re.compile(r"bnds|bounds|vertices|corner", re.IGNORECASE)
+_AREAS = re.compile(r"(grid_)?area(_.*)?", re.IGNORECASE)
+
+
+def sizes(variables: Variables) -> dict[Hashable, int]:
+    return {dim: size for variable in variables.values() for dim, size in variable.sizes.items()}
+
+
+def named(variables: Variables, quantity: str) -> list[Hashable]:
+    """The variables that may hold "latitude" or "longitude", the likeliest first."""
+
+    def marks(name: Hashable) -> tuple[bool, ...]:
+        attrs = variables[name].attrs
+        return (
+            str(name).lower() in (quantity, quantity[:3], quantity[:4]),
+            str(attrs.get("standard_name")) == quantity,
+            bool(_UNITS[quantity].fullmatch(str(attrs.get("units")).lower())),
+            bool(_NAMES[quantity].fullmatch(str(name))),
+        )
+
+    marked = {name: mark for name in variables if any(mark := marks(name))}
+    usable = (name for name in marked if variables[name].dtype.kind in "fiu" and not _OUTLINES.search(str(name)))
+    return sorted(usable, key=marked.__getitem__, reverse=True)
+
+
+def on_sphere(variables: Variables) -> list[tuple[Hashable, ...]]:
+    """The names of a latitude and a longitude for each set of axes that has both, the largest first."""
+    pairs: dict[frozenset[Hashable], tuple[Hashable, ...]] = {}
+    longitudes = named(variables, "longitude")
+    for lat in named(variables, "latitude"):
+        dims = frozenset(variables[lat].dims)
+        for lon in longitudes:
+            if dims and frozenset(variables[lon].dims) == dims and not any(dims >= other for other in pairs):
+                pairs[dims] = lat, lon
+    return sorted(pairs.values(), key=lambda names: -variables[names[0]].size)
+
+
+def on_plane(variables: Variables) -> tuple[Hashable, ...]:
+    """The names of the nodes' x and y, of x alone for a slice, or of nothing."""
+    found = {
+        str(name).lower(): name
+        for name, each in variables.items()
+        if str(name).lower() in ("x", "y") and each.dtype.kind in "fiu" and each.dims not in ((), (name,))
+    }
+    if "x" not in found:
+        return ()
+    is_pair = "y" in found and set(variables[found["y"]].dims) == set(variables[found["x"]].dims)
+    return (found["x"], found["y"]) if is_pair else (found["x"],)
+
+
+def is_periodic(coordinate: xr.Variable) -> bool:
+    return str(coordinate.attrs.get("periodic")).lower() in ("1", "true", "yes")
+
+
+def without_repeats(coordinates: list[xr.Variable]) -> list[xr.Variable]:
+    """Drop axes that the coordinates don't change along, such as the time that `open_mfdataset` adds."""
+    coordinates = [each.transpose(*coordinates[0].dims) for each in coordinates]
+    for dim, size in sorted(coordinates[0].sizes.items(), key=lambda item: item[1]):
+        if coordinates[0].ndim > 1 and size and all(_is_constant(each, dim) for each in coordinates):
+            coordinates = [each.isel({dim: 0}) for each in coordinates]
+    return coordinates
+
+
+def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
+    # The last slice alone settles nearly every axis that is horizontal.
+    first = coordinate.isel({dim: 0})
+    return bool((coordinate.isel({dim: -1}) == first).all() and (coordinate == first).all())
+
+
+def describing(variables: Variables, names: tuple[Hashable, ...], dims: tuple[Hashable, ...]) -> frozenset[Hashable]:
+    """The coordinates `names`, and whatever else is about the grid on `dims` and not about a field."""
+    bounds = [(variables[name].attrs | variables[name].encoding).get("bounds") for name in names]
+    on_grid = {name: each for name, each in variables.items() if set(each.dims) >= set(dims)}
+    areas = [
+        name
+        for name, each in on_grid.items()
+        if _AREAS.fullmatch(str(name)) and (str(name).lower() in ("area", "grid_area") or each.dims == dims)
+    ]
+    outlines = [
+        name
+        for name in on_grid
+        if _OUTLINES.search(str(name)) and any(pattern.fullmatch(str(name)) for pattern in _NAMES.values())
+    ]
+    return frozenset([*names, *bounds, *dims, *areas, *outlines]).intersection(variables)

@@ -1,5 +1,8 @@
+import importlib
+
 import pytest
 
+from tests import simulator
 from tests.support import has_gpu
 
 
@@ -8,3 +11,11 @@ def pytest_collection_modifyitems(items):
     if needing_gpu and not has_gpu():
         for item in needing_gpu:
             item.add_marker(pytest.mark.skip(reason="no usable CUDA device"))
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def cupy(request, monkeypatch):
+    """CuPy, with `backend="cuda"` working. Keep cases tiny: a simulated thread is a Python thread."""
+    if request.param == "simulated":
+        return simulator.simulate(monkeypatch)
+    return importlib.import_module("cupy")

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def is_on_device(array: Any) -> bool:
-    return hasattr(type(array), "__cuda_array_interface__")
+    return not isinstance(array, np.ndarray) and hasattr(array, "__cuda_array_interface__")
 
 
 def module_of(array: Any) -> Any:

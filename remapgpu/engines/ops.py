@@ -64,7 +64,7 @@ def clipped(value: Any, low: Any, high: Any) -> Any:
 @helper
 def widened(low: Any, high: Any, value: Any) -> tuple[Any, Any]:
     """The range with `value` in it. NaN leaves it as it is."""
-    return where(value < low, value, low), where(value > high, value, high)
+    return min(low, value), max(high, value)
 
 
 @helper

@@ -18,28 +18,27 @@ def _folder_stamp(folder: Path) -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]
 
 
-def compile_cached(compiler: Callable[..., Any], function: Function, *variant: object, **options: Any) -> Any:
-    """Compile `function`, keeping each `variant` in cache files of its own.
+def cache_name(function: Callable[..., Any], *variant: object) -> str:
+    """A name that changes with the variant and with any source in the function's layer.
 
     Numba keeps one index a function name and doesn't lock it, so processes that add different variants at
     once can pair a key with another's code. It also watches only the function's own file, not its helpers'.
-    Putting the variant and a stamp of the whole layer's source into the name cures both.
     """
     layer = Path(__file__).parents[1] / function.__module__.split(".")[1]
-    identity = xxhash.xxh3_64_hexdigest(repr((_folder_stamp(layer), variant)).encode())
-    function.__qualname__ = f"{function.__name__}_{identity}"
-    try:
-        return compiler(cache=True, **options)(function)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        # Neither the installation nor the home folder is writable, as in many containers.
-        return compiler(**options)(function)
+    return f"{function.__name__}_{xxhash.xxh3_64_hexdigest(repr((_folder_stamp(layer), variant)).encode())}"
 
 
 def kernel(function: Function, *variant: object) -> Function:
     """A serial CPU loop that releases the GIL. Call each variant with one set of argument types."""
-    return cast(Function, compile_cached(numba.njit, function, *variant, nogil=True, error_model="numpy"))
+    function.__qualname__ = cache_name(function, *variant)
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError as error:
+        if "cannot cache" not in str(error):
+            raise
+        # Neither the installation nor the home folder is writable, as in many containers.
+        return cast(Function, numba.njit(**options)(function))
 
 
 def helper(function: Function) -> Function:

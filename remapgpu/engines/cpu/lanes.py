@@ -91,6 +91,8 @@ def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], com
 _define_operator(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
 _define_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
 _define_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define_operator(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+_define_operator(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 _define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
 _define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)

@@ -19,9 +19,9 @@ def problem() -> str | None:
     except RuntimeError as error:
         return f"CUDA finds no usable GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES"
     try:
-        from remapgpu.engines.cuda.kernel import check_compiler
+        from remapgpu.engines.cuda import compiler
 
-        check_compiler()
+        compiler.check()
     except Exception as error:  # A broken CUDA stack fails in ways that no list of types would cover.
         return f"numba-cuda doesn't work ({type(error).__name__}: {error}). {_INSTALL}; it needs NumPy below 2.5"
     return None

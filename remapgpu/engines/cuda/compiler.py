@@ -1,0 +1,101 @@
+"""Compile Python kernels with Numba, keep the machine code on disk, and launch it through CuPy.
+
+This is the only module that imports `numba.cuda`. Launching through CuPy takes a tenth of the time of Numba's
+dispatcher, and leaves one library in charge of devices, streams and memory.
+"""
+
+import contextlib
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numba
+import numba_cuda
+import numpy as np
+from numba import cuda
+from numba.cuda import types
+from numba.misc.appdirs import user_cache_dir
+
+from remapgpu.runtime import jit
+
+__all__ = ["Kernel", "cuda"]
+
+_compiling = threading.Lock()
+
+
+class Kernel:
+    """A kernel with one signature. It is compiled at its first launch.
+
+    `parameters` has a NumPy dtype name for each argument, with a "*" in front for an array. An array arrives as a
+    bare pointer, so the kernel indexes it with one non-negative number and must be told any lengths.
+    """
+
+    def __init__(
+        self, function: Callable[..., None], parameters: Sequence[str], threads: int, variant: object, resident: int = 1
+    ) -> None:
+        """`variant` is all that `function` closes over. Registers are rationed to fit `resident` blocks at once."""
+        self.function, self.parameters, self.threads, self.resident = function, parameters, threads, resident
+        self._identity = function, variant, parameters, threads, resident
+        self._casts = [None if name.startswith("*") else np.dtype(name).type for name in parameters]
+        self._loaded: dict[int, Any] = {}
+
+    def launch(self, blocks: int, *arguments: Any, shared_bytes: int = 0) -> None:
+        """Queue a 1-D launch on CuPy's current device and stream."""
+        typed = tuple(cast(value) if cast else value for cast, value in zip(self._casts, arguments, strict=True))
+        self._load()((blocks,), (self.threads,), typed, shared_mem=shared_bytes)
+
+    def compile(self, capability: tuple[int, int]) -> bytes:
+        """The machine code for a compute capability."""
+        from cuda.core import Linker, LinkerOptions, ObjectCode
+
+        signature = tuple(
+            types.CPointer(getattr(types, name[1:])) if name.startswith("*") else getattr(types, name)
+            for name in self.parameters
+        )
+        ptx, _ = cuda.compile_ptx(self.function, signature, cc=capability, launch_bounds=(self.threads, self.resident))
+        ptx = ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], "kernel")
+        # Linking here, not in the driver, lets the toolkit be newer than the driver.
+        options = LinkerOptions(arch="sm_{}{}".format(*capability))
+        return bytes(Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code)
+
+    def _load(self) -> Any:
+        import cupy
+
+        device = cupy.cuda.runtime.getDevice()
+        if device not in self._loaded:
+            with _compiling:
+                if device not in self._loaded:
+                    capability = divmod(int(cupy.cuda.Device(device).compute_capability), 10)
+                    module = cupy.cuda.Module()
+                    module.load(self._machine_code(capability))
+                    self._loaded[device] = module.get_function("kernel")
+        return self._loaded[device]
+
+    def _machine_code(self, capability: tuple[int, int]) -> bytes:
+        folder = Path(numba.config.CACHE_DIR or user_cache_dir("numba")) / "remapgpu"
+        path = folder / f"{jit.cache_name(*self._identity, capability, numba_cuda.__version__)}.cubin"
+        if path.exists():
+            return path.read_bytes()
+        code = self.compile(capability)
+        # With nowhere to write, the next process compiles again.
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                file.write(code)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        return code
+
+
+def check() -> None:
+    """Raise whatever is wrong with the compiler or with loading its code."""
+
+    def nothing(flag: Any) -> None:
+        pass
+
+    Kernel(nothing, ["int32"], 1, (np.__version__, numba.__version__)).launch(1, 0)

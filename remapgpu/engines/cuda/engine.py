@@ -1,0 +1,59 @@
+"""Remap on the GPU, wherever the source and the result are kept."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from remapgpu.engines.arrays import is_on_device
+from remapgpu.engines.cuda import arena, pipeline
+from remapgpu.engines.cuda.pipeline import Work
+from remapgpu.engines.cuda.plan import plan
+from remapgpu.errors import TooLargeError
+from remapgpu.weights.recipe import Recipe
+
+
+def apply(recipe: Recipe, work: Sequence[Work], min_valid: float) -> None:
+    """Results on the device are queued on the caller's stream. Results on the host are complete on return."""
+    on_host = []
+    for source, result, axis in work:
+        if is_on_device(source) or is_on_device(result):
+            with (source if is_on_device(source) else result).device:
+                _on_device(recipe, source, result, axis, min_valid)
+        else:
+            on_host.append((source, result, axis))
+    if on_host:
+        _through_device(recipe, on_host, min_valid)
+
+
+def _on_device(recipe: Recipe, source: Any, result: Any, axis: int, min_valid: float) -> None:
+    source = cupy.ascontiguousarray(source) if is_on_device(source) else pipeline.upload(source)
+    in_place = is_on_device(result) and result.flags.c_contiguous
+    written = result if in_place else cupy.empty(result.shape, result.dtype)
+    levels = math.prod(source.shape[axis + 1 :])
+    plan(recipe, source.dtype, levels).launch(source, written, source.size // recipe.n_source, levels, min_valid)
+    if not is_on_device(result):
+        pipeline.download(written, result)
+    elif not in_place:
+        result[...] = written
+
+
+def _through_device(recipe: Recipe, work: Sequence[Work], min_valid: float) -> None:
+    """Other programs share the device, so when it runs out of memory, work in less."""
+    source, result, axis = work[0]
+    row_bytes = (source.shape[axis] + result.shape[axis]) * source.itemsize
+    device_bytes = max(pipeline.DEVICE_BYTES, row_bytes)
+    while True:
+        try:
+            return pipeline.stream_through(recipe, work, min_valid, device_bytes)
+        except (MemoryError, cupy.cuda.runtime.CUDARuntimeError) as error:
+            if not isinstance(error, MemoryError) and "cudaErrorMemoryAllocation" not in str(error):
+                raise
+            arena.current().release()
+            if device_bytes == row_bytes:
+                raise TooLargeError(
+                    f"The GPU is out of memory: {cupy.cuda.runtime.memGetInfo()[0] / 1e6:,.0f} MB are free, too "
+                    "little for the weights and one row. Free some, or pass backend='cpu'."
+                ) from error
+            device_bytes = max(device_bytes // 4, row_bytes)

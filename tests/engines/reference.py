@@ -1,0 +1,85 @@
+"""The missing-value rule, written plainly, a target at a time, for the engines to be checked against."""
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import numpy as np
+from scipy import sparse
+
+from remapgpu.engines import dispatch
+from remapgpu.grids import targets
+from remapgpu.runtime.cache import token
+from remapgpu.weights.model import ABSENT, Operation, Weights
+from remapgpu.weights.recipe import MethodRecipe
+from tests.support import cube, noise
+
+FILLS = [1e20, 1e30, 1e36, 3.4028236e33, 9.969209968386869e36]
+
+
+@dataclass
+class GivenWeights:
+    weights: Weights
+    method = "given"
+
+    def __post_init__(self):
+        self.n_source, self.target = self.weights.n_source, SimpleNamespace(shape=self.weights.target_shape)
+        self.token = token(self.weights.values, self.weights.columns, self.weights.operation, self.target.shape)
+
+    def build(self, dtype):
+        return replace(self.weights, values=self.weights.values.astype(dtype))
+
+
+def interpolation(method, ne, nq, shape):
+    return MethodRecipe(cube(ne, nq), targets.global_grid(shape), method)
+
+
+def ragged(n_source, shape, density, operation=Operation.SUM):
+    """Stencils of many widths, every seventh empty."""
+    n_target = int(np.prod(shape))
+    dense = sparse.random_array((n_target, n_source), density=density, rng=0).toarray()
+    dense[3::7] = 0
+    dense /= np.maximum(dense.sum(axis=1, keepdims=True), 1e-30)
+    return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), shape, operation))
+
+
+def with_holes(values, share=0.1):
+    """A copy in which NaN and every undeclared fill value occur."""
+    random, values = np.random.default_rng(1), values.copy()
+    holes = random.random(values.shape) < share
+    values[holes] = random.choice([np.nan, *FILLS], holes.sum())
+    return values
+
+
+def expected(recipe, values, axis, min_valid=0.5):
+    weights = recipe.build(np.dtype("f8"))
+    rows = np.moveaxis(np.where(np.abs(values) >= 1e19, np.nan, values).astype("f8"), axis, 0)
+    starts, result = weights.value_starts(), []
+    for target, stencil in enumerate(weights.stencil):
+        columns = weights.columns[weights.starts[stencil] : weights.starts[stencil + 1]]
+        x = np.moveaxis(rows[columns], 0, -1)
+        x[..., columns == ABSENT] = np.nan
+        w = weights.values[starts[target] : starts[target + 1]]
+        plain = x @ w
+        if weights.operation == Operation.CLIPPED_SUM:
+            plain = np.clip(plain, x.min(axis=-1), x.max(axis=-1))
+        if weights.spare is not None:
+            x, w = x[..., weights.spare.places[target]], weights.spare.values[target]
+        total, valid, lost = np.nan_to_num(x) @ w, ~np.isnan(x) @ w, np.isnan(x) @ np.abs(w)
+        usable = (w > -1e-12).all() & (valid >= min_valid * w.sum() - 1e-9) & (valid > 1e-12)
+        repaired = np.where(lost <= 1e-12, total, np.where(usable, total / np.where(usable, valid, 1), np.nan))
+        result.append(np.where(np.isnan(plain), repaired, plain))
+    return np.moveaxis(np.array(result), 0, axis).reshape(dispatch.result_shape(recipe, values.shape, axis))
+
+
+def check(recipe, before, after, dtype, backend, holes, place=np.asarray, min_valid=0.5):
+    """Remap noise shaped (*before, column, *after), and compare."""
+    values = noise(*before, recipe.n_source, *after, dtype=dtype)
+    values = with_holes(values) if holes else values
+    result = dispatch.remap(recipe, [dispatch.Job(place(values), len(before))], backend, min_valid)[0]
+    assert type(result) is type(place(values)) and result.dtype == dtype
+    np.testing.assert_allclose(
+        result if isinstance(result, np.ndarray) else result.get(),
+        expected(recipe, values, len(before), min_valid),
+        rtol=0,
+        atol=40 * np.finfo(dtype).eps,
+    )

@@ -1,0 +1,22 @@
+import pytest
+
+from remapgpu.weights.model import Operation
+from tests.engines.reference import check, interpolation, ragged
+
+# Between them these take every branch of the template.
+TINY = {
+    "held": (interpolation("spectral", 1, 4, (6, 12)), (5,), (), "float32"),
+    "clipped, with spare weights": (interpolation("bounded", 1, 4, (6, 12)), (2,), (), "float32"),
+    "level-last, double": (interpolation("bounded", 1, 3, (3, 6)), (2,), (5,), "float64"),
+    "two components last": (interpolation("bilinear", 1, 4, (3, 9)), (), (2,), "float32"),
+    "pick": (interpolation("nearest", 1, 4, (3, 9)), (3,), (), "float64"),
+    "too wide to hold": (interpolation("spectral", 1, 8, (4, 8)), (), (), "float32"),
+    "ragged points": (ragged(40, (20,), 0.2, Operation.CLIPPED_SUM), (3,), (), "float32"),
+    "too wide to stage": (ragged(2500, (4,), 0.95), (), (), "float64"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
+@pytest.mark.parametrize("case", TINY)
+def test_tiny_case_with_missing_values(cupy, case):
+    check(*TINY[case], "cuda", holes=True, place=cupy.asarray)

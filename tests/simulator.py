@@ -1,0 +1,177 @@
+"""Run the CUDA engine without a GPU: kernels in Numba's simulator, with NumPy standing in for CuPy.
+
+The simulator checks neither types nor races, so each kernel that it runs is also compiled for real.
+"""
+
+import ctypes
+import sys
+import threading
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+CAPABILITY = (9, 0)
+
+
+def _unwrapped(value):
+    if isinstance(value, tuple | list):
+        return type(value)(map(_unwrapped, value))
+    return value.host if isinstance(value, DeviceArray) else value
+
+
+def _wrapped(value):
+    if isinstance(value, tuple):
+        return tuple(map(_wrapped, value))
+    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _on_device(function):
+    def call(*args, **keywords):
+        return _wrapped(function(*_unwrapped(args), **{key: _unwrapped(value) for key, value in keywords.items()}))
+
+    return call
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    """Like CuPy's array, it never turns into NumPy's by itself."""
+
+    __cuda_array_interface__ = None
+    device = nullcontext()
+
+    def __init__(self, host):
+        self.host = host
+
+    def get(self):
+        return self.host.copy()
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.host.ctypes.data)
+
+    def __getattr__(self, name):
+        if name.startswith("_") or name == "host":
+            raise AttributeError(name)
+        member = getattr(self.host, name)
+        return _on_device(member) if callable(member) else _wrapped(member)
+
+    def __len__(self):
+        return len(self.host)
+
+    def __bool__(self):
+        return bool(self.host)
+
+    def __getitem__(self, index):
+        return _wrapped(self.host[_unwrapped(index)])
+
+    def __setitem__(self, index, value):
+        self.host[_unwrapped(index)] = _unwrapped(value)
+
+    def __array__(self, *args, **keywords):
+        raise TypeError("A device array was copied to the host without .get().")
+
+    def __array_ufunc__(self, ufunc, method, *args, **keywords):
+        if any(isinstance(each, np.ndarray) and each.ndim for each in args):
+            raise TypeError("Host and device arrays were mixed.")
+        return _on_device(getattr(ufunc, method))(*args, **keywords)
+
+    def __array_function__(self, function, types, args, keywords):
+        return _on_device(function)(*args, **keywords)
+
+
+class _Inert(nullcontext):
+    """A device, a stream or an event. All work here is done by the time it is queued."""
+
+    ptr = id = 0
+
+    def __init__(self, *args, **keywords):
+        super().__init__()
+
+    def synchronize(self, *args):
+        pass
+
+    record = free_all_blocks = synchronize
+
+
+def _module(name, **members):
+    module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+def _stand_ins():
+    runtime = SimpleNamespace(
+        getDevice=lambda: 0,
+        memGetInfo=lambda: (0, 0),
+        memcpyAsync=lambda to, source, size, kind, stream: ctypes.memmove(to, source, size),
+        memcpyHostToDevice=1,
+        memcpyDeviceToHost=2,
+        CUDARuntimeError=RuntimeError,
+    )
+    inert = dict.fromkeys(["Device", "Stream", "Event", "using_allocator", "get_current_stream"], _Inert)
+    nvtx = SimpleNamespace(RangePush=_Inert, RangePop=_Inert)
+    cuda = _module("cupy.cuda", runtime=runtime, nvtx=nvtx, **inert)
+    cupy = _module(
+        "cupy",
+        cuda=cuda,
+        ndarray=DeviceArray,
+        get_default_memory_pool=_Inert,
+        __version__="14.0",
+        __getattr__=lambda name: _on_device(getattr(np, name)) if name[0] != "_" else getattr(object(), name),
+    )
+    return {"cupy": cupy, "cupy.cuda": cuda, "cupyx": _module("cupyx", empty_pinned=np.empty)}
+
+
+_STAND_INS = _stand_ins()
+_one_launch_at_a_time = threading.Lock()
+_compiled = set()
+
+
+def compile_without_gpu(kernel):
+    """Numba asks the device for its capability when it compiles a helper function."""
+    device = SimpleNamespace(compute_capability=CAPABILITY)
+    with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device):
+        return kernel._machine_code(CAPABILITY)
+
+
+def _launch(kernel, blocks, *arguments, shared_bytes=0):
+    from numba.cuda.simulator import kernelapi
+    from numba.cuda.simulator.kernel import FakeCUDAKernel
+
+    def as_passed(parameter, value):
+        if not parameter.startswith("*"):
+            return np.dtype(parameter).type(value)
+        assert value.flags.c_contiguous and value.dtype in (parameter[1:], np.uint8), (parameter, value.dtype)
+        raw = value.host.reshape(-1).view(np.uint8)
+        return raw[: len(raw) - len(raw) % np.dtype(parameter[1:]).itemsize].view(parameter[1:])
+
+    allocate = kernelapi.FakeCUDAShared.array
+    passed = [as_passed(*pair) for pair in zip(kernel.parameters, arguments, strict=True)]
+    with (
+        _one_launch_at_a_time,
+        mock.patch.object(
+            kernelapi.FakeCUDAShared, "array", lambda self, shape, dtype, **_: allocate(self, shape, np.dtype(dtype))
+        ),
+    ):
+        if kernel not in _compiled:
+            assert compile_without_gpu(kernel)
+            _compiled.add(kernel)
+        FakeCUDAKernel(kernel.function, device=False)[blocks, kernel.threads, 0, shared_bytes](*passed)
+
+
+def simulate(monkeypatch):
+    """Until the test ends, `backend="cuda"` and `import cupy` lead here. Gives the stand-in for CuPy."""
+    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+    from remapgpu.engines.cuda import compiler, device
+    from tests.support import has_gpu
+
+    if has_gpu():
+        pytest.skip("there is a real GPU, and the tests marked gpu use it")
+    for name, module in _STAND_INS.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(device, "problem", lambda: None)
+    monkeypatch.setattr(compiler.Kernel, "launch", _launch)
+    return _STAND_INS["cupy"]

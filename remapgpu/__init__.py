@@ -7,23 +7,31 @@ from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
+    from remapgpu.files.batch import ConversionError, convert
     from remapgpu.labeled.remapper import Remapper
     from remapgpu.sample import sample_dataset
 
 __version__ = VERSION
 __all__ = [
     "BackendError",
+    "ConversionError",
     "GridError",
     "RemapError",
     "Remapper",
     "TooLargeError",
+    "convert",
     "sample_dataset",
     "to_grid",
     "to_points",
 ]
 
 # These import Numba, which takes longer than xarray does.
-_ON_DEMAND = {"Remapper": "remapgpu.labeled.remapper", "sample_dataset": "remapgpu.sample"}
+_ON_DEMAND = {
+    "ConversionError": "remapgpu.files.batch",
+    "convert": "remapgpu.files.batch",
+    "Remapper": "remapgpu.labeled.remapper",
+    "sample_dataset": "remapgpu.sample",
+}
 
 
 def __getattr__(name: str) -> Any:

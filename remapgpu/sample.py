@@ -154,7 +154,7 @@ def _described(dataset: xr.Dataset, fields: dict[str, Any]) -> xr.Dataset:
         "bounds": "time_bnds",
     }
     dataset = xr.decode_cf(dataset).load()
-    for name, variable in dataset.variables.items():
-        variable.encoding["_FillValue"] = variable.dtype.type(1e20) if name in fields else None
+    for key, variable in dataset.variables.items():
+        variable.encoding["_FillValue"] = variable.dtype.type(1e20) if key in fields else None
     dataset.encoding["unlimited_dims"] = {"time"}
     return dataset

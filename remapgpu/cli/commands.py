@@ -1,0 +1,124 @@
+"""The subcommands: parse, call, print."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from remapgpu.cli import flags
+from remapgpu.version import VERSION
+
+# Without Rich's help pages, which take as long to import as xarray does, and would read markup in users' text.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist. An input is never replaced.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"remapgpu {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def remapgpu(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Remap spectral-element climate output (E3SM, CAM-SE, ClimaCore) from the cubed sphere to lat-lon grids.
+
+    \b
+    Examples:
+      remapgpu demo
+      remapgpu info eam.h0.nc
+      remapgpu convert eam.h0.nc -o latlon.nc
+    """
+
+
+@app.command()
+@flags.taking(flags.TARGET | flags.OPTIONS)
+def convert(
+    context: typer.Context,
+    inputs: Annotated[list[str], Argument(metavar="IN...", help="Files, folders or patterns.")],
+    output: Annotated[str, Option("-o", "--output", metavar="OUT", help="A file, or a folder.")],
+    variables: Annotated[list[str] | None, Option("--vars", metavar="A,B", help="Write only these fields.")] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these variables out.")] = None,
+    format: Annotated[
+        str | None,
+        Option("--format", metavar="NAME", help="netcdf4, netcdf4-classic, classic, 64bit-offset or 64bit-data."),
+    ] = None,
+    deflate: Annotated[int | None, Option(metavar="0-9", help="The compression level; 0 for none.")] = None,
+    significant_digits: Annotated[
+        int | None, Option(metavar="N", help="Lossy: round fields to N digits, and compress them.")
+    ] = None,
+    jobs: Annotated[int | None, Option("-j", "--jobs", metavar="N", help="Threads. By default, one a core.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
+    overwrite: Overwrite = False,
+    skip_existing: Annotated[bool, Option("--skip-existing", help="Leave outputs that exist: resume a job.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check every file and write nothing.")] = False,
+    quiet: Annotated[bool, Option("-q", "--quiet", help="Print only failures.")] = False,
+    points: Annotated[bool, Option("--points", help="Take --lat and --lon as points, not as axes.")] = False,
+    **given: Any,
+) -> None:
+    """Remap files. By default the grid is read from each file, and its format and compression are kept.
+
+    \b
+    Examples:
+      remapgpu convert eam.h0.nc -o latlon.nc
+      remapgpu convert run/ -o latlon/ --grid 0.5 --deflate 1 --skip-existing
+      remapgpu convert 'run/*.h1.*.nc' -o plev/ --vars T,U,V --plev 85000,50000
+      remapgpu convert eam.h0.nc -o europe.nc --lat 35:70:0.25 --lon -10:40:0.25
+    """
+    keywords = flags.keywords(given)
+    from remapgpu.cli.progress import Report
+    from remapgpu.files import batch
+
+    with Report(quiet) as report:
+        batch.convert(
+            *(inputs, output),
+            points=points,
+            vars=flags.names(",".join(variables)) if variables else None,
+            exclude=flags.names(",".join(exclude or [])),
+            format=format,
+            deflate=deflate,
+            significant_digits=significant_digits,
+            jobs=jobs,
+            overwrite=overwrite,
+            skip_existing=skip_existing,
+            dry_run=dry_run,
+            scheduler=scheduler,
+            observer=report,
+            command=shlex.join(["remapgpu", *(each for each in context.obj if len(inputs) < 2 or each not in inputs)]),
+            **keywords,
+        )
+
+
+@app.command()
+@flags.taking(flags.TARGET | {name: flags.OPTIONS[name] for name in ("weights", "vectors")})
+def info(file: Annotated[Path | None, Argument(metavar="[FILE]")] = None, **given: Any) -> None:
+    """Show a file's grids, each field's method and the wind pairs. With no file, show the CPUs and the GPU.
+
+    \b
+    Examples:
+      remapgpu info
+      remapgpu info eam.h0.nc --grid 2
+    """
+    keywords = flags.keywords(given)
+    from remapgpu.cli import describe
+
+    describe.show(describe.machine() if file is None else describe.file(file, keywords))
+
+
+@app.command()
+def demo(folder: Annotated[Path, Argument(help="Where to put its three files.")] = Path("remapgpu-demo")) -> None:
+    """Write a small E3SM-style file, convert it, draw it, and report the error against the exact field."""
+    from remapgpu.cli.demo import run
+
+    run(folder)

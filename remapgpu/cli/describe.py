@@ -1,0 +1,64 @@
+"""What `remapgpu info` prints."""
+
+import platform
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from remapgpu.cli.text import counted, printable
+from remapgpu.engines.cuda import device
+from remapgpu.errors import RemapError
+from remapgpu.files.batch import read_target
+from remapgpu.files.groups import GroupPlan
+from remapgpu.files.inputs import open_input
+from remapgpu.files.plan import plan_groups
+from remapgpu.files.settings import Settings
+from remapgpu.runtime import memory, threads
+from remapgpu.version import VERSION
+
+
+def show(lines: Iterable[str]) -> None:
+    print(printable("\n".join(lines)))
+
+
+def machine() -> Iterator[str]:
+    yield f"remapgpu {VERSION}, Python {platform.python_version()}, Numba {numba.__version__}"
+    gigabytes = memory.total_bytes() / 1e9
+    yield f"CPU:  {counted(threads.count(), 'thread')}, {platform.machine()}, {gigabytes:.0f} GB of memory"
+    yield f"CUDA: not available. {cause}." if (cause := device.problem()) else f"CUDA: {device.name()}"
+
+
+def file(path: Path, keywords: dict[str, Any]) -> Iterator[str]:
+    if isinstance(keywords.get("grid"), str):
+        keywords = keywords | {"grid": read_target(keywords["grid"])}
+    try:
+        with open_input(path) as opened:
+            plans, refusals = plan_groups(opened.groups, Settings(keywords))
+            yield f"{path}: {opened.data_model}, {path.stat().st_size / 1e6:,.1f} MB"
+            for group in opened.groups:
+                if len(opened.groups) > 1:
+                    yield f"\nGroup {group.path}"
+                if group.path in plans:
+                    yield from _group(plans[group.path])
+                else:
+                    yield f"Copied as it is. {refusals.get(group.path, '')}".strip()
+    except RemapError as error:
+        raise RemapError(f"{path}: {error}") from None
+
+
+def _group(plan: GroupPlan) -> Iterator[str]:
+    for on in plan.remapper._horizontals:
+        yield f"Grid:   {repr(on.grid).removeprefix('<Grid ').removesuffix('>')}, along {', '.join(map(str, on.dims))}"
+    yield f"Target: {' x '.join(map(str, plan.remapper.shape))}"
+    rows = [("Field", "Type", "Axes", "Method")]
+    for name, result in plan.results.items():
+        source = plan.group.variables[name]
+        axes = ", ".join(f"{dim}={size}" for dim, size in zip(source.dims, source.shape, strict=True))
+        rows.append((name, str(source.dtype), axes, result.attrs["remap_method"]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield ""
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    yield f"\nCopied: {', '.join(plan.copied) or 'nothing'}"

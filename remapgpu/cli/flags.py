@@ -1,0 +1,126 @@
+"""The accessor's keywords as flags: each is declared once here, for every subcommand that takes it."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import typer
+
+from remapgpu.errors import RemapError
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_MOST_IN_A_RANGE = 10_000_000
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _grid(text: str) -> float | tuple[int, int] | str:
+    if shape := re.fullmatch(r"(\d+)[xX](\d+)", text):
+        return int(shape[1]), int(shape[2])
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _numbers(text: str) -> np.ndarray:
+    if ":" not in text:
+        return np.array([float(each) for each in text.split(",")])
+    first, last, step = map(float, text.split(":"))
+    if not (step and 0 <= (last - first) / step < _MOST_IN_A_RANGE):
+        raise ValueError
+    return np.round(first + step * np.arange(math.floor((last - first) / step + 1e-9) + 1), 12)
+
+
+def _method(text: str) -> str | dict[str, str]:
+    return {name: method for name, method in (each.split("=") for each in names(text))} if "=" in text else text  # noqa: C416
+
+
+def _vectors(text: str) -> bool | list[tuple[str, str]]:
+    if text.lower() in ("none", "false"):
+        return False
+    return [(east, north) for east, north in (each.split(":") for each in names(text))]
+
+
+def _extrapolate(text: str) -> str | None:
+    return None if text.lower() == "none" else text
+
+
+@dataclass(frozen=True)
+class Flag:
+    form: str
+    help: str
+    parse: Callable[[str], Any] = str
+
+
+_LIST = "A,B,...|FIRST:LAST:STEP"
+TARGET = {
+    "grid": Flag(
+        "DEGREES|NLATxNLON|FILE", "The target: 0.5, 180x360 or a lat-lon file. By default it matches the source.", _grid
+    ),
+    "lat": Flag(_LIST, "Target latitudes, in place of --grid.", _numbers),
+    "lon": Flag(_LIST, "Target longitudes.", _numbers),
+    "x": Flag(_LIST, "Target x, on a plane.", _numbers),
+    "y": Flag(_LIST, "Target y, on a plane.", _numbers),
+    "method": Flag(
+        "METHOD|NAME=METHOD,...", "auto (the default), bounded, spectral, bilinear, nearest or conservative.", _method
+    ),
+    "source": Flag("NAME|FILE", "The source grid, such as ne30pg2, where the coordinates don't settle it."),
+}
+OPTIONS = {
+    "weights": Flag("FILE", "An offline map file to apply, in place of our own weights."),
+    "vectors": Flag("EAST:NORTH,...|none", "The vector pairs. By default, known pairs are found.", _vectors),
+    "min_valid": Flag("SHARE", "The share of a target's weight that must be valid: 0.5 by default.", float),
+    "backend": Flag("NAME", "auto (the default), cpu or cuda."),
+    "plev": Flag(_LIST, "Target pressures, in Pa.", _numbers),
+    "z": Flag(_LIST, "Target altitudes, in m.", _numbers),
+    "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _numbers),
+    "pressure": Flag("NAME", "The variable that holds the source's pressure."),
+    "height": Flag("NAME", "The variable that holds the source's altitude."),
+    "vertical_method": Flag("NAME", "log (the default for pressure), linear (for heights) or cell."),
+    "extrapolate": Flag("NAME", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate),
+}
+
+
+def taking(flags: dict[str, Flag]) -> Callable[[Command], Command]:
+    """Show Typer a command's `**given` as these flags."""
+
+    def extend(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[str | None, typer.Option(_spelt(name), metavar=flag.form, help=flag.help)],
+            )
+            for name, flag in flags.items()
+        ]
+        command.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ |= {each.name: each.annotation for each in added}
+        return command
+
+    return extend
+
+
+def keywords(given: dict[str, str | None]) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for name, text in given.items():
+        flag = (TARGET | OPTIONS)[name]
+        try:
+            parsed |= {} if text is None else {name: flag.parse(text)}
+        except ValueError:
+            raise RemapError(f"{_spelt(name)} takes {flag.form}, not {text!r}.") from None
+    return parsed
+
+
+def _spelt(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Batch conversion, fast netCDF reading and writing, and the ClimaCore reader."""

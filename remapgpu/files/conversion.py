@@ -1,0 +1,148 @@
+"""Convert files on a pool of threads. Each thread takes a slab all the way from the input to the output."""
+
+import errno
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from remapgpu.errors import RemapError
+from remapgpu.files import classic, paths
+from remapgpu.files.groups import GroupPlan
+from remapgpu.files.inputs import open_input
+from remapgpu.files.model import Sinks
+from remapgpu.files.plan import FilePlan, plan_file
+from remapgpu.files.settings import Settings
+from remapgpu.files.slabs import Piece
+from remapgpu.runtime import memory, threads
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input."""
+
+    input: Path
+    output: Path
+    status: Literal["converted", "skipped", "planned", "failed"]
+    message: str = ""
+    """What was done, or why it failed."""
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Request:
+    input: Path
+    output: Path
+    settings: Settings
+    overwrite: bool
+    dry_run: bool
+
+
+class Converter:
+    """Shares `jobs` threads among the files that are being converted."""
+
+    def __init__(self, jobs: int, on_progress: Callable[[Path, float], None] = lambda path, share: None) -> None:
+        self._jobs, self._on_progress = jobs, on_progress
+        self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="remapgpu-slab")
+        self._stopping = threading.Event()
+        self._seen: set[str] = set()
+        self._room, self._held = threading.Condition(), 0
+
+    def stop(self) -> None:
+        """Conversions end after the slabs in hand, and remove what they have written."""
+        self._stopping.set()
+        self._pool.shutdown(wait=False)
+
+    def convert(self, request: Request) -> Outcome:
+        """One bad file never stops a batch, so every failure is an outcome."""
+        start, names = time.perf_counter(), (request.input, request.output)
+        try:
+            with open_input(request.input) as opened:
+                plan = plan_file(opened, request.settings)
+                if not request.dry_run:
+                    self._write(plan, request)
+        except Exception as error:
+            return Outcome(*names, "failed", explain(error))
+        status: Literal["planned", "converted"] = "planned" if request.dry_run else "converted"
+        return Outcome(*names, status, plan.summary, tuple(plan.notes), time.perf_counter() - start)
+
+    def _write(self, plan: FilePlan, request: Request) -> None:
+        create = classic.create
+        if plan.data_model not in classic.VERSIONS:
+            from remapgpu.files.hdf5 import create
+        work = [(group, piece) for group in plan.plans for piece in group.pieces()]
+        memory.require(max((piece.nbytes for _, piece in work), default=0), "One slab", "Choose a coarser target.")
+        with paths.whole_or_nothing(request.output, request.overwrite) as temporary:
+            try:
+                with create(temporary, plan.groups, plan.data_model) as sinks:
+                    self._run_all(work, sinks, request.input)
+            except (OSError, RuntimeError) as error:
+                # The netCDF library reports a full disk as "HDF error".
+                if shutil.disk_usage(temporary.parent).free < 1 << 20:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(request.output)) from error
+                raise
+
+    def _run_all(self, work: list[tuple[GroupPlan, Piece]], sinks: Sinks, path: Path) -> None:
+        total, failed = sum(piece.nbytes for _, piece in work), threading.Event()
+
+        def run(group: GroupPlan, piece: Piece, limit: int) -> None:
+            if self._stopping.is_set():
+                raise CancelledError
+            if failed.is_set():
+                return
+            self._reserve(piece.nbytes)
+            try:
+                with threads.limit(limit):
+                    group.run(piece, sinks)
+            except BaseException:
+                failed.set()
+                raise
+            finally:
+                self._reserve(-piece.nbytes)
+            self._on_progress(path, piece.nbytes / total)
+
+        if work and (grid := work[0][0].remapper.source.token) not in self._seen:
+            # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
+            run(*work.pop(0), self._jobs)
+            self._seen.add(grid)
+        futures = []
+        try:
+            for group, piece in work:
+                futures.append(self._pool.submit(run, group, piece, max(self._jobs // len(work), 1)))
+        finally:
+            # No slab may outlive the files that it reads and writes.
+            wait(futures)
+        for future in futures:
+            future.result()
+
+    def _reserve(self, size: int) -> None:
+        """Where slabs can't be made small, fewer run at once."""
+        with self._room:
+            self._room.wait_for(lambda: size < 0 or not self._held or self._held + size <= memory.total_bytes() // 4)
+            self._held += size
+            self._room.notify_all()
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, RemapError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{os.strerror(error.errno)}. Make room, and run again with --skip-existing."
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
+    return f"{type(error).__name__}: {error}"
+
+
+def convert_on_worker(request: Request) -> Outcome:
+    """One file as a task of a Dask cluster, which has its own thread for each core."""
+    converter = Converter(jobs=1)
+    try:
+        return converter.convert(request)
+    finally:
+        converter.stop()

@@ -1,0 +1,153 @@
+"""Open a netCDF file or a ClimaCore checkpoint as groups of raw variables."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from remapgpu.errors import RemapError
+from remapgpu.files import classic
+from remapgpu.files.model import LIBRARY, Group, Slab, Stored, closed_under_lock, shape_of
+from remapgpu.labeled import truncation
+
+
+@dataclass(frozen=True)
+class Input:
+    data_model: str
+    groups: list[Group]
+    """Parents before their children."""
+
+
+@contextmanager
+def open_input(path: Path) -> Iterator[Input]:
+    with path.open("rb", buffering=0) as raw:
+        magic = raw.read(3)
+        raw.seek(0)
+        opener = _open_classic if magic == b"CDF" else _open_hdf5
+        yield from opener(path, raw.fileno())
+
+
+def _open_classic(path: Path, descriptor: int) -> Iterator[Input]:
+    truncation.check_file(path)
+    with LIBRARY, _library_file(path) as file:
+        data_model, (root,) = file.data_model, _groups(file)
+    for name, extent in classic.extents(descriptor, root).items():
+        root.variables[name] = replace(root.variables[name], read=extent.read)
+    yield Input(data_model, [root])
+
+
+def _open_hdf5(path: Path, descriptor: int) -> Iterator[Input]:
+    from remapgpu.files import hdf5
+
+    places = hdf5.places(path, descriptor)
+    with closed_under_lock(_library_file, path) as file:
+        with LIBRARY:
+            opened = Input(file.data_model, list(_groups(file)))
+        for group in opened.groups:
+            for name, variable in group.variables.items():
+                place = places.get(posixpath.join(group.path, name))
+                # A variable may be shorter than its unlimited axis, and the library then fills in the rest.
+                if place is not None and place.shape == variable.shape:
+                    group.variables[name] = replace(variable, read=place.read)
+        yield opened
+
+
+def _library_file(path: Path) -> Any:
+    try:
+        # An absolute path is never taken for a URL.
+        file = netCDF4.Dataset(path.absolute())
+    except OSError as error:
+        raise RemapError(f"The file is damaged, or is not netCDF ({error.strerror}). Copy it again.") from None
+    file.set_auto_maskandscale(False)
+    file.set_auto_chartostring(False)
+    return file
+
+
+def _groups(node: Any, parent: Group | None = None) -> Iterator[Group]:
+    group = Group(
+        node.path,
+        dims={name: len(dim) for name, dim in node.dimensions.items()},
+        unlimited={name for name, dim in node.dimensions.items() if dim.isunlimited()},
+        attrs=_attributes(node),
+        variables={name: _stored(variable) for name, variable in node.variables.items()},
+        parent=parent,
+    )
+    yield group
+    for child in node.groups.values():
+        yield from _groups(child, group)
+
+
+def _stored(variable: Any) -> Stored:
+    ragged, chunks = isinstance(variable.datatype, netCDF4.VLType), variable.chunking()
+    dtype = np.dtype(object) if ragged else variable.dtype.newbyteorder("=")
+    return Stored(
+        *(variable.dimensions, variable.shape, dtype, _attributes(variable)),
+        read=partial(_read_through_library, variable, dtype),
+        filters=_filters(variable.filters() or {}),
+        chunks=tuple(chunks) if isinstance(chunks, list) else None,
+        user_type=None if variable.dtype is str or isinstance(variable.datatype, np.dtype) else variable.datatype,
+    )
+
+
+def _read_through_library(variable: Any, dtype: np.dtype, slab: Slab) -> np.ndarray:
+    values = np.empty(shape_of(slab), dtype)
+    with LIBRARY:
+        # Slabs follow the chunks, so the cache would only hold on to megabytes of every variable.
+        if values.nbytes > 1 << 16 and variable.get_var_chunk_cache()[0] > 1:
+            variable.set_var_chunk_cache(1)
+        values[slab and ...] = variable[slab or ...]
+    return values
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    # Latin-1 keeps every byte, where the default would replace those that aren't UTF-8.
+    return {name: _text(node.getncattr(name, encoding="latin-1")) for name in node.ncattrs()}
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_text(each) for each in value]
+    if not isinstance(value, str) or value.isascii():
+        return value
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        return value.encode("latin-1")
+
+
+def _filters(found: dict[str, Any]) -> dict[str, Any]:
+    filters: dict[str, Any] = {name: True for name in ("shuffle", "fletcher32") if found.get(name)}
+    if szip := found.get("szip"):
+        return filters | {"compression": "szip"} | {f"szip_{name}": value for name, value in szip.items()}
+    if blosc := found.get("blosc"):
+        filters |= {"compression": blosc["compressor"], "blosc_shuffle": blosc["shuffle"]}
+    for name in filter(found.get, ("zlib", "zstd", "bzip2")):
+        filters["compression"] = name
+    return filters | ({"complevel": found["complevel"]} if "compression" in filters else {})
+
+
+class _Lazy(BackendArray):
+    def __init__(self, stored: Stored) -> None:
+        self.shape, self.dtype, self._read = stored.shape, stored.dtype, stored.read
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._get)
+
+    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
+        assert self._read is not None
+        return np.asarray(self._read(tuple(slice(0, length) for length in self.shape))[key])
+
+
+def lazy_variable(stored: Stored) -> xr.Variable:
+    """Read whole, once, if the labelled layer asks for its values. It does so only for coordinates."""
+    data = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_Lazy(stored)))
+    return xr.Variable(stored.dims, data, stored.attrs)

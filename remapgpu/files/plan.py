@@ -1,0 +1,165 @@
+"""What the output of one file will hold, and in which format."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from typing import Any
+
+from remapgpu.errors import GridError, RemapError
+from remapgpu.files import classic
+from remapgpu.files.groups import GroupPlan
+from remapgpu.files.inputs import Input
+from remapgpu.files.model import LIBRARY, Group, Stored
+from remapgpu.files.settings import FORMATS, Settings
+from remapgpu.version import VERSION
+
+
+@dataclass(frozen=True, eq=False)
+class FilePlan:
+    data_model: str
+    groups: list[Group]
+    """Of the output."""
+    plans: list[GroupPlan]
+    notes: list[str]
+
+    @property
+    def summary(self) -> str:
+        count = sum(len(plan.results) for plan in self.plans)
+        return f"{count} field{'s' * (count != 1)}, {_sources(self.plans)} to {_target(self.plans)}"
+
+
+def plan_file(opened: Input, settings: Settings) -> FilePlan:
+    _check_names(opened.groups, settings)
+    plans, refusals = plan_groups(opened.groups, settings)
+    outputs: dict[str, Group] = {}
+    for group in opened.groups:
+        plan, parent = plans.get(group.path), group.parent and outputs[group.parent.path]
+        outputs[group.path] = _output_group(group, plan, parent, settings)
+    groups = list(outputs.values())
+    for group in groups:
+        _drop_unused_dims(group, groups, plans)
+    groups[0].attrs = groups[0].attrs | _provenance(groups[0].attrs, list(plans.values()), settings)
+    data_model = _data_model(opened.data_model, groups, settings)
+    notes = [f"The group {path} was copied as it is. {error}" for path, error in refusals.items()]
+    if data_model != opened.data_model and settings.format is None and not settings.deflate:
+        notes.append(f"Written as {data_model}: {opened.data_model} can't hold the result.")
+    return FilePlan(data_model, groups, list(plans.values()), notes)
+
+
+def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, GroupPlan], dict[str, GridError]]:
+    """A plan for each group that has a grid, and why each other group that holds much has none."""
+    plans, refusals = {}, {}
+    for group in groups:
+        try:
+            # A map file or a grid file may be read on the way.
+            with LIBRARY:
+                plans[group.path] = GroupPlan(group, _selected(group, settings), settings)
+        except GridError as error:
+            refusals[group.path] = error
+    largest = {group.path: max((each.nbytes for each in group.variables.values()), default=0) for group in groups}
+    if not plans:
+        raise refusals[max(refusals, key=largest.__getitem__)]
+    return plans, {path: error for path, error in refusals.items() if "no horizontal axis" not in str(error)}
+
+
+def _check_names(groups: list[Group], settings: Settings) -> None:
+    """A misspelt name would quietly lose a variable. One to exclude may be absent from some files of a batch."""
+    known = {each for group in groups for name in group.variables for each in group.spellings(name)}
+    method = settings.keywords.get("method")
+    for name in (*(settings.variables or ()), *(method if isinstance(method, Mapping) else ())):
+        if name not in known:
+            close = get_close_matches(str(name).upper(), known, n=1) or get_close_matches(str(name), known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else "`remapgpu info` lists the fields."
+            raise RemapError(f"There is no variable {name!r}. {hint}")
+
+
+def _selected(group: Group, settings: Settings) -> set[str]:
+    return {name for name in group.variables if group.spellings(name).isdisjoint(settings.exclude)}
+
+
+def _output_group(group: Group, plan: GroupPlan | None, parent: Group | None, settings: Settings) -> Group:
+    output = Group(group.path, dict(group.dims), set(group.unlimited), group.attrs, {}, parent)
+    if plan is None:
+        selected = _selected(group, settings)
+        variables = {name: each for name, each in group.variables.items() if name in selected}
+    else:
+        made = plan.copied | plan.results
+        inherited = {name for each in list(output.lineage())[1:] for name in each.variables}
+        shares_target = any(name not in group.variables for name in plan.grid_variables)
+        added = {k: v for k, v in plan.added.items() if not (shares_target and k in inherited)}
+        variables = added | {name: made[name] for name in group.variables if name in made}
+        for variable in (*added.values(), *plan.results.values()):
+            _declare_dims(output, variable, plan.horizontal_dims)
+    output.variables = {name: _with_storage(each, settings) for name, each in variables.items()}
+    return output
+
+
+def _declare_dims(group: Group, variable: Stored, horizontal: set[str]) -> None:
+    for dim, size in zip(variable.dims, variable.shape, strict=True):
+        if next((each.dims[dim] for each in group.lineage() if dim in each.dims), None) != size:
+            group.dims[dim] = size
+        if dim in horizontal:
+            group.unlimited.discard(dim)
+
+
+def _drop_unused_dims(group: Group, groups: list[Group], plans: Mapping[str, GroupPlan]) -> None:
+    """The source's horizontal axes go, unless a variable still lies along them."""
+    below = [each for each in groups if group in each.lineage()]
+    used = {dim for each in below for variable in each.variables.values() for dim in variable.dims}
+    for dim in {dim for each in below if each.path in plans for dim in plans[each.path].horizontal_dims} - used:
+        group.dims.pop(dim, None)
+        group.unlimited.discard(dim)
+
+
+def _with_storage(variable: Stored, settings: Settings) -> Stored:
+    level = settings.deflate
+    if level is None and settings.significant_digits and variable.read is None:
+        # Rounding saves nothing by itself.
+        level = None if "compression" in variable.filters else 1
+    if level is None:
+        return variable
+    compress = level and variable.dims and variable.dtype != object
+    return replace(variable, filters={"compression": "zlib", "complevel": level, "shuffle": True} if compress else {})
+
+
+def _data_model(source: str, groups: list[Group], settings: Settings) -> str:
+    if settings.format is not None:
+        data_model = FORMATS[settings.format]
+        if data_model != "NETCDF4" and (obstacle := classic.obstacle(groups, data_model)):
+            raise RemapError(f"The {settings.format} format can't hold the result: {obstacle}. Choose netcdf4.")
+        return data_model
+    candidates = [source]
+    if source in classic.VERSIONS:
+        compressed = any(variable.filters for variable in groups[0].variables.values())
+        candidates = [] if compressed else [k for k, v in classic.VERSIONS.items() if v >= classic.VERSIONS[source]]
+    return next((each for each in candidates if each == "NETCDF4" or not classic.obstacle(groups, each)), "NETCDF4")
+
+
+def _provenance(attrs: Mapping[str, Any], plans: list[GroupPlan], settings: Settings) -> dict[str, Any]:
+    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: {settings.command}".encode(errors="backslashreplace").decode()
+    history: Any = attrs.get("history")
+    if isinstance(history, bytes):
+        history = line.encode() + b"\n" + history
+    else:
+        history = "\n".join([line, *(history if isinstance(history, list) else [str(history)] if history else [])])
+    methods = (str(each.attrs["remap_method"]) for plan in plans for each in plan.results.values())
+    return {
+        "history": history,
+        "remap_source_grid": _sources(plans),
+        "remap_target_grid": _target(plans),
+        "remap_method": _listed(methods) or "none",
+        "remap_version": f"remapgpu {VERSION}",
+    }
+
+
+def _sources(plans: list[GroupPlan]) -> str:
+    return _listed(on.grid.name for plan in plans for on in plan.remapper._horizontals)
+
+
+def _target(plans: list[GroupPlan]) -> str:
+    return _listed("x".join(map(str, plan.remapper.shape)) for plan in plans)
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(names))

@@ -1,0 +1,93 @@
+"""Cut a group's fields into pieces of work that fit in memory, and small ones together so that they share vectors."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from remapgpu.files.model import Slab, Stored
+from remapgpu.labeled.fields import slab_shape
+
+# Input and output together. Below glibc's 32 MB, freed memory is reused and costs no page faults.
+_USUAL_BYTES = 32 << 20
+_MOST_BYTES = 128 << 20
+_ROWS_A_VECTOR = 16
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 64 << 10, 4 << 20
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Fields that are remapped together, such as a pair of winds."""
+
+    outputs: tuple[str, ...]
+    inputs: frozenset[str]
+    block: dict[str, int]
+    """The length of a slab on each axis that may be cut."""
+    nbytes: int
+    """Of one slab's input and output."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    outputs: tuple[str, ...]
+    inputs: frozenset[str]
+    cuts: dict[str, slice]
+    nbytes: int
+
+    def slab(self, variable: Stored) -> Slab:
+        axes = zip(variable.dims, variable.shape, strict=True)
+        return tuple(self.cuts.get(dim, slice(0, length)) for dim, length in axes)
+
+
+def unit(sources: Mapping[str, Stored], results: Mapping[str, Stored], inputs: frozenset[str], whole: set[str]) -> Unit:
+    """Only axes before the first of `whole` are cut: any other slab would be scattered through the file."""
+    first = next(iter(sources.values()))
+    free = list(itertools.takewhile(lambda dim: dim not in whole, first.dims))
+    shape = first.shape[: len(free)]
+    row_bytes = max(sum(each.nbytes for each in (*sources.values(), *results.values())) // max(math.prod(shape), 1), 1)
+    rows = max(_USUAL_BYTES // row_bytes, min(_ROWS_A_VECTOR, _MOST_BYTES // row_bytes))
+    block = slab_shape(shape, rows)
+    if first.chunks and first.filters:
+        # A chunk that two slabs share is decoded twice.
+        aligned = [min(max(b // c, 1) * c, length) for b, c, length in zip(block, first.chunks, shape, strict=False)]
+        fitting = slab_shape(aligned, 2 * _MOST_BYTES // row_bytes)
+        block = aligned if fitting == aligned else fitting
+    block = [max(length, 1) for length in block]
+    return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block))
+
+
+def pieces(units: Sequence[Unit], sizes: Mapping[str, int]) -> Iterator[Piece]:
+    by_cut: dict[tuple[tuple[str, int], ...], list[Unit]] = {}
+    for each in units:
+        by_cut.setdefault(tuple(item for item in each.block.items() if item[1] < sizes[item[0]]), []).append(each)
+    for block, alike in by_cut.items():
+        packs = list(_packs(alike))
+        for starts in itertools.product(*(range(0, sizes[dim], step) for dim, step in block)):
+            cuts = {dim: slice(at, min(at + step, sizes[dim])) for (dim, step), at in zip(block, starts, strict=True)}
+            for pack in packs:
+                outputs = tuple(name for each in pack for name in each.outputs)
+                inputs = frozenset().union(*(each.inputs for each in pack))
+                yield Piece(outputs, inputs, cuts, sum(each.nbytes for each in pack))
+
+
+def _packs(units: Sequence[Unit]) -> Iterator[list[Unit]]:
+    pack: list[Unit] = []
+    size = 0
+    for each in units:
+        if pack and size + each.nbytes > _USUAL_BYTES:
+            yield pack
+            pack, size = [], 0
+        pack.append(each)
+        size += each.nbytes
+    yield pack
+
+
+def chunk_shape(result: Stored, block: Mapping[str, int], n_targets: int) -> tuple[int, ...]:
+    """One map a chunk, which is how most tools read, within limits. Every slab is made of whole chunks."""
+    size = result.dtype.itemsize
+    slab = [block.get(dim, length) for dim, length in zip(result.dims, result.shape, strict=True)]
+    chunk = slab_shape(slab, min(max(n_targets * size, _SMALLEST_CHUNK), _LARGEST_CHUNK) // size)
+    return tuple(
+        most if step >= length else max(n for n in range(1, most + 1) if step % n == 0)
+        for most, step, length in zip(chunk, slab, result.shape, strict=True)
+    )

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.mesh import Elements
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 
@@ -26,12 +27,12 @@ def column_areas(grid: Grid) -> np.ndarray:
     return np.bincount(table[stored], parts[stored], grid.size)
 
 
-def node_areas(grid: Grid, elements: slice) -> np.ndarray:
+def node_areas(grid: Grid, elements: Elements) -> np.ndarray:
     """How each element's area is divided among its nodes or cells, as (element, node)."""
     mesh, rule = grid.mesh, grid.quadrature
     if rule.kind == "cells":
-        return quad_areas(mesh.positions(np.linspace(-1, 1, rule.count + 1), elements))
-    areas = np.abs(mesh.jacobians(rule.points, elements)) * np.outer(rule.weights, rule.weights)
+        return quad_areas(mesh.positions(rule.cell_edges, elements))
+    areas = mesh.jacobians(rule.points, elements) * np.outer(rule.weights, rule.weights)
     whole = quad_areas(mesh.positions(np.array([-1.0, 1.0]), elements))[:, 0]
     interior = areas[:, 1:-1, 1:-1] if rule.kind == "gll" and rule.count > 2 else areas
     interior *= 1 + ((whole - areas.sum(axis=(1, 2))) / interior.sum(axis=(1, 2)))[:, None, None]

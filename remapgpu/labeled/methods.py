@@ -1,14 +1,17 @@
 """Which method each variable gets."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from remapgpu.errors import RemapError
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.targets import Target
+from remapgpu.grids.targets import Rectilinear, Target
 from remapgpu.labeled.options import check_choice
+from remapgpu.weights.conservative.build import cell_size, require_cells
+from remapgpu.weights.mapfile.model import MapRecipe
 from remapgpu.weights.recipe import BUILDERS, MethodRecipe, Recipe
 
 Method = str | Mapping[Hashable, str]
@@ -41,5 +44,25 @@ def requested(method: Method, name: Hashable, continuous: bool, alone: bool) -> 
 
 def recipe(grid: Grid, target: Target, method: str, continuous: bool) -> Recipe:
     if method == "auto":
-        method = "bounded" if continuous else "nearest"
+        method = _automatic(grid, target) if continuous else "nearest"
+    if method == "conservative":
+        # Now, because a Dask graph builds its weights only when it is computed.
+        require_cells(target)
     return MethodRecipe(grid, target, method)
+
+
+def from_map(recipe: MapRecipe, method: str, continuous: bool) -> Recipe:
+    return recipe if continuous and method == "auto" else replace(recipe, method="nearest")
+
+
+def _automatic(grid: Grid, target: Target) -> str:
+    holds_means = grid.quadrature.kind == "cells"
+    if isinstance(target, Rectilinear) and target.has_cells and (holds_means or _would_alias(grid, target)):
+        return "conservative"
+    return "bilinear" if holds_means else "bounded"
+
+
+def _would_alias(grid: Grid, cells: Rectilinear) -> bool:
+    """Whether a typical cell is over two node spacings across, either way, in the row nearest the equator."""
+    height, width = cell_size(cells)
+    return max(height, width * np.cos(np.radians(cells.lat)).max()) > 2 * grid.spacing

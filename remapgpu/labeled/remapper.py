@@ -1,5 +1,6 @@
 """A source grid, a target and options, bound together for repeated use."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -10,7 +11,7 @@ from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import as_array, is_on_device
 from remapgpu.errors import RemapError
 from remapgpu.grids.grid import Grid
-from remapgpu.labeled import datasets, horizontal, methods, targets
+from remapgpu.labeled import datasets, horizontal, maps, methods, targets
 from remapgpu.labeled.datasets import Parts
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
@@ -64,16 +65,21 @@ class Remapper:
     ) -> None:
         where |= {name: keywords.pop(name) for name in targets.KEYWORDS if name in keywords}
         self.options = Options.from_keywords(keywords)
+        self._map = offline = maps.load(self.options, where)
         parts = Parts.of(data) if isinstance(data, xr.Dataset | xr.DataArray) else data
         arrays = []
         if isinstance(parts, Parts):
             methods.check(self.options.method, None if parts.lone else set(parts.variables))
-            self._horizontals = horizontal.find(parts.variables, self.options.source, parts.lone)
+            self._horizontals = (
+                maps.find(offline.source, parts.variables)
+                if offline
+                else horizontal.find(parts.variables, self.options.source, parts.lone)
+            )
             arrays = [variable._data for variable in parts.variables.values()]
         else:
             methods.check(self.options.method)
-            self._horizontals = horizontal.of_source(data)
-        self._target = make_target(self.source, **where)
+            self._horizontals = maps.of_source(offline.source, data) if offline else horizontal.of_source(data)
+        self._target = maps.MapTarget.of(offline) if offline else make_target(self.source, **where)
         self._recipes: dict[tuple[str, str, bool], Recipe] = {}
         self._choose_backend(arrays)
 
@@ -91,7 +97,7 @@ class Remapper:
         """Remap a Dataset or a DataArray on the source grid. It needs no coordinates, but any it has must agree."""
         parts = Parts.of(data)
         self._choose_backend([variable._data for variable in parts.variables.values()])
-        return self._remap(parts, horizontal.find_again(parts.variables, self._horizontals, parts.lone))
+        return self._remap(parts, self._find_again(parts))
 
     def apply(self, array: Any, axis: int = -1, out: Any = None) -> Any:
         """Remap a NumPy or a device array: (..., ncol) gives (..., nlat, nlon).
@@ -124,9 +130,24 @@ class Remapper:
     def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Any, str]:
         """The method that each variable of `data` would get. Nothing but its coordinates is read."""
         parts = Parts.of(data)
-        horizontals = horizontal.find_again(parts.variables, self._horizontals, parts.lone)
+        horizontals = self._find_again(parts)
         planned = datasets.plan_fields(parts, horizontals, self._recipe, self.options)
         return {parts.name_of(field.name): field.recipe.method for field in planned}
+
+    def to_netcdf(self, path: str | os.PathLike) -> None:
+        """Write the weights for floats on the main grid as an offline map, for `ncremap -m` or `weights=`.
+
+        The method must be linear, which "bounded" isn't. A file at `path` is replaced once the new one is whole.
+        """
+        if isinstance(self.options.method, Mapping):
+            raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")
+        recipe = self._recipe(self._horizontals[0], self.options.method, True)
+        maps.export(path, self.source, recipe, self._map, self.options.min_valid)
+
+    def _find_again(self, parts: Parts) -> list[Horizontal]:
+        if self._map:
+            return maps.find(self._map.source, parts.variables)
+        return horizontal.find_again(parts.variables, self._horizontals, parts.lone)
 
     def _choose_backend(self, arrays: list[Any]) -> None:
         # Dask chunks are remapped on workers, which may have a GPU where this process has none.
@@ -136,7 +157,11 @@ class Remapper:
     def _recipe(self, on: Horizontal, method: str, continuous: bool) -> Recipe:
         key = on.grid.token, method, continuous
         if key not in self._recipes:
-            self._recipes[key] = methods.recipe(on.grid, self._target.target, method, continuous)
+            self._recipes[key] = (
+                methods.from_map(self._map.recipe, method, continuous)
+                if self._map
+                else methods.recipe(on.grid, self._target.target, method, continuous)
+            )
         return self._recipes[key]
 
     def _remap(self, parts: Parts, horizontals: list[Horizontal]) -> Any:

@@ -70,16 +70,20 @@ class Weights:
         return cls(n_source, target_shape, operation, stencil, starts, columns, values.ravel(), spare)
 
     @classmethod
-    def from_matrix(cls, matrix: Any, target_shape: tuple[int, ...], operation: Operation) -> "Weights":
-        """From a SciPy CSR matrix of (target, source). An empty row is an uncovered target."""
+    def from_matrix(
+        cls, matrix: Any, target_shape: tuple[int, ...], operation: Operation, uncovered: np.ndarray | float = 0.0
+    ) -> "Weights":
+        """From a SciPy CSR matrix of (target, source), and the weight of whatever each target has no source for.
+
+        An empty row is wholly uncovered.
+        """
         starts, columns, values = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
-        empty = np.diff(starts) == 0
-        if empty.any():
-            columns, values = (
-                np.insert(columns, starts[:-1][empty], ABSENT),
-                np.insert(values, starts[:-1][empty], 1),
-            )
-            starts[1:] += np.cumsum(empty)
+        uncovered = np.where(np.diff(starts) == 0, 1, uncovered)
+        lacking = uncovered > 0
+        if lacking.any():
+            columns = np.insert(columns, starts[:-1][lacking], ABSENT)
+            values = np.insert(values, starts[:-1][lacking], uncovered[lacking])
+            starts[1:] += np.cumsum(lacking)
         stencil = np.arange(matrix.shape[0], dtype=np.int32)
         columns = columns.astype(np.int32, copy=False)
         return cls(matrix.shape[1], target_shape, operation, stencil, starts, columns, values)

@@ -5,7 +5,6 @@ cells, or sub-cells that each hold a blend of its nodes. No factor is negative, 
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,14 +28,21 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     cells = require_cells(target)
     graticule = Graticule.of(cells)
     graticule.check_size()
-    # Row by row, the product adds up the parts of a shared node, and those of all the absent ones.
+    # The product also adds up the parts of each shared node.
     matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
-    matrix = _with_uncovered(matrix, cells.areas().ravel())
     matrix.sort_indices()
-    matrix.data /= np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
-    matrix.data = matrix.data.astype(dtype, copy=False)
-    matrix.indices -= 1
-    return replace(Weights.from_matrix(matrix, cells.shape, Operation.CLIPPED_SUM), n_source=grid.size)
+    # Where a regional source leaves part of a cell bare, that part counts as missing data does.
+    covered, whole = matrix.sum(axis=1), cells.areas().ravel()
+    whole = np.where(covered < (1 - _UNCOVERED) * whole, whole, covered)
+    matrix.data = (matrix.data / np.repeat(whole, np.diff(matrix.indptr))).astype(dtype, copy=False)
+    uncovered = (whole - covered) / np.maximum(whole, np.finfo(float).tiny)
+    return Weights.from_matrix(matrix, cells.shape, Operation.CLIPPED_SUM, uncovered)
+
+
+def cell_size(cells: Rectilinear) -> list[float]:
+    """The median height and width of the cells, in degrees."""
+    assert cells.lat_bounds is not None and cells.lon_bounds is not None
+    return [float(np.median(np.abs(np.diff(bounds)))) for bounds in (cells.lat_bounds, cells.lon_bounds)]
 
 
 def require_cells(target: Target) -> Rectilinear:
@@ -44,20 +50,9 @@ def require_cells(target: Target) -> Rectilinear:
         return target
     raise RemapError(
         "The conservative method gives means over latitude-longitude cells, and this target has no cells: "
-        "it is points, or has an axis of one value or in no order. Use method='bilinear' or 'bounded', "
+        "it is points or a plane, or has an axis of one value or in no order. Use method='bilinear' or 'bounded', "
         "or pass a target Dataset with lat_bnds and lon_bnds."
     )
-
-
-def _with_uncovered(matrix: Any, cell_areas: np.ndarray) -> Any:
-    """The part of a cell that no element covers counts as absent, so that `min_valid` applies to it."""
-    from scipy.sparse import csr_array
-
-    uncovered = cell_areas - matrix.sum(axis=1)
-    cells = np.flatnonzero(uncovered > _UNCOVERED * cell_areas).astype(np.int32)
-    if not len(cells):
-        return matrix
-    return matrix + csr_array((uncovered[cells], (cells, np.zeros_like(cells))), matrix.shape)
 
 
 def _side(grid: Grid, cells: Rectilinear) -> int:
@@ -65,15 +60,13 @@ def _side(grid: Grid, cells: Rectilinear) -> int:
     rule = grid.quadrature
     if rule.kind == "cells":
         return rule.count
-    assert cells.lat_bounds is not None and cells.lon_bounds is not None
-    cell = min(np.median(np.abs(np.diff(bounds))) for bounds in (cells.lat_bounds, cells.lon_bounds))
-    refinement = grid.spacing / max(float(cell), 1e-9)
+    refinement = grid.spacing / max(min(cell_size(cells)), 1e-9)
     per_interval = 1 if refinement < 0.35 else max(2, round(2 * refinement))
     return rule.intervals * min(per_interval, _MOST_SUB_CELLS // rule.intervals)
 
 
 def _areas_in_boxes(grid: Grid, graticule: Graticule, side: int) -> Any:
-    """A CSR matrix of (box, column + 1), so that absent nodes have a place. An entry may come in parts."""
+    """A CSR matrix of (box, column). A shared node's entry may come in parts."""
     from scipy.sparse import csr_array, vstack
 
     lines, table = overlap.Lines.of(graticule), grid.table()
@@ -89,15 +82,19 @@ def _areas_in_boxes(grid: Grid, graticule: Graticule, side: int) -> Any:
             kept &= graticule.may_touch(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
         if not kept.any():
             return
-        vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), span)[kept]
+        elements = span.start + np.flatnonzero(kept)
+        vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), elements)
         quad_areas = areas.quad_areas(vertices)
         shared = overlap.overlaps(vertices, quad_areas, lines)
         if flat is not None:
-            shared = blend.fitted(flat, quad_areas, areas.node_areas(grid, span)[kept]).T.tocsr() @ shared
-        parts[span.start] = shared, table[span][kept].ravel()
+            shared = blend.fitted(flat, quad_areas, areas.node_areas(grid, elements)).T.tocsr() @ shared
+        parts[span.start] = shared, table[elements].ravel()
 
     threads.for_each(measure, spans)
     order = sorted(parts)
-    columns = np.concatenate([parts[start][1] for start in order]) + 1
+    columns = np.concatenate([parts[start][1] for start in order])
     by_box = vstack([parts.pop(start)[0] for start in order], format="csr").tocsc()
-    return csr_array((by_box.data, columns[by_box.indices], by_box.indptr), (by_box.shape[1], grid.size + 1))
+    columns = columns[by_box.indices]
+    absent = columns == ABSENT
+    by_box.data[absent] = columns[absent] = 0
+    return csr_array((by_box.data, columns, by_box.indptr), (by_box.shape[1], grid.size))

@@ -57,7 +57,7 @@ def overlaps(vertices: np.ndarray, areas: np.ndarray, lines: Lines) -> Any:
     lon = np.arctan2(y, x)
     lon[lon < 0] += 2 * np.pi
     points = np.stack([x, y, z, np.sqrt(x * x + y * y), lon], axis=-1)
-    columns = np.searchsorted(lines.meridians[1:-1, 0], lon, side="right")
+    columns = np.digitize(lon, lines.meridians[1:-1, 0])
 
     frames = np.empty((len(quads), 5), np.int64)
     _frame(points, columns, quads, lines.heights, len(lines.meridians) - 1, frames)

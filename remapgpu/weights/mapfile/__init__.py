@@ -1,0 +1,1 @@
+"""Offline maps, in the layout that TempestRemap, ESMF and NCO share."""

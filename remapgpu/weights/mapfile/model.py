@@ -1,0 +1,113 @@
+"""An offline map in memory, and the recipe that gives it to the engines."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from remapgpu.errors import GridError
+from remapgpu.grids import sphere
+from remapgpu.grids.targets import Points, Rectilinear
+from remapgpu.runtime import cache
+from remapgpu.weights.model import ABSENT, Operation, Weights
+
+MAP_METHOD = "map_file"
+
+# In node spacings. The two element maps, and the conventions for a cell's centre, differ by less.
+_SAME_PLACE = 0.25
+_SINGLE_ROUNDING = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class MapSource:
+    """The columns that a map reads. They need not be a grid that we know."""
+
+    name: str
+    size: int
+    centres: Points | None
+    areas: np.ndarray | None
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token("map source", self.size, self.centres and self.centres.token)
+
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.centres is None:
+            raise GridError(f"{self.name} has no xc_a and yc_a, and nor has the data. Use a map that holds them.")
+        return self.centres.lat, self.centres.lon
+
+    def positions(self) -> np.ndarray:
+        return sphere.to_vectors(*self.coordinates())
+
+    def check(self, lat: np.ndarray, lon: np.ndarray) -> None:
+        """Refuse data whose columns stand elsewhere than the map's."""
+        if self.centres is None:
+            return
+        own = self.positions()
+        # Units attributes are often absent or wrong, so only the size of the numbers tells radians.
+        if np.abs([lat, lon]).max() < 6.3 < np.abs(self.coordinates()).max():
+            lat, lon = np.degrees(lat), np.degrees(lon)
+        steps = np.linalg.norm(np.diff(own, axis=0), axis=1)
+        spacing = min(math.sqrt(4 * math.pi / self.size), np.median(steps) if len(steps) else 1.0)
+        apart = np.linalg.norm(sphere.to_vectors(lat, lon) - own, axis=1)
+        wrong = np.flatnonzero(~(apart <= max(_SAME_PLACE * spacing, sphere.TOLERANCE)))
+        if len(wrong):
+            n = wrong[0]
+            raise GridError(
+                f"The coordinates in {self.name} aren't the data's: {len(wrong):,} of {self.size:,} columns differ. "
+                f"Column {n} is at lat {lat[n]:g}, lon {lon[n]:g} in the data, and at lat {self.centres.lat[n]:g}, "
+                f"lon {self.centres.lon[n]:g} in the map. Use a map made for this grid in this order, "
+                "or leave out weights=."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class MapRecipe:
+    matrix: Any
+    """A SciPy CSR matrix of (target, source)."""
+    target: Points | Rectilinear
+    method: str = MAP_METHOD
+    """Or "nearest", which takes the column with the greatest weight."""
+
+    @cached_property
+    def token(self) -> str:
+        matrix = self.matrix
+        return cache.token(matrix.data, matrix.indices, matrix.indptr, self.n_source, self.target.token, self.method)
+
+    @property
+    def n_source(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def build(self, dtype: np.dtype) -> Weights:
+        if self.method == "nearest":
+            columns = _heaviest(self.matrix)[:, None]
+            return Weights.fixed_width(
+                self.n_source, self.target.shape, Operation.PICK, columns, np.ones(columns.shape, dtype)
+            )
+        sums = self.matrix.sum(axis=1)
+        # A map with masks or a regional source has rows that are far short of 1. In any other, a short row is
+        # the price of conservation, and stays as it is.
+        uncovered = np.where((sums.min() < 0.9) & (sums < 1 - _SINGLE_ROUNDING), 1 - sums, 0)
+        is_mean = self.matrix.data.min() >= -_SINGLE_ROUNDING and np.abs(sums + uncovered - 1).max() <= _SINGLE_ROUNDING
+        # The clip removes single precision's rounding. Doubles get the map's own answer.
+        operation = Operation.CLIPPED_SUM if is_mean and dtype == np.float32 else Operation.SUM
+        return Weights.from_matrix(self.matrix.astype(dtype, copy=False), self.target.shape, operation, uncovered)
+
+
+def _heaviest(matrix: Any) -> np.ndarray:
+    counts = np.diff(matrix.indptr)
+    starts = matrix.indptr[:-1][counts > 0]
+    is_top = matrix.data == np.repeat(np.maximum.reduceat(matrix.data, starts), counts[counts > 0])
+    tops = np.flatnonzero(is_top)
+    columns = np.full(len(counts), ABSENT, np.int32)
+    columns[counts > 0] = matrix.indices[tops[np.searchsorted(tops, starts)]]
+    return columns
+
+
+@dataclass(frozen=True, eq=False)
+class MapFile:
+    source: MapSource
+    recipe: MapRecipe
+    target_areas: np.ndarray | None

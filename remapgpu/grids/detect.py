@@ -63,19 +63,19 @@ def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source
     )
 
 
-def assume(size: int, source: Source) -> Grid:
-    """The grid of columns that have no coordinates, which only `source` can tell."""
+def assume(size: int, source: Source, per_element: bool = False) -> Grid:
+    """The grid of columns that have no coordinates. `per_element` says that they have an axis of elements."""
     if isinstance(source, Mesh):
-        grids = [Grid(source, rule) for rule in _RULES if source.on_sphere or rule.kind != "cells"]
-        # Nothing could tell Gauss nodes from the cells or the Lobatto nodes that are as many.
-        grids = [grid for grid in grids if grid.quadrature.kind != "gauss"]
+        if per_element or not source.on_sphere:
+            raise GridError("Without coordinates, a mesh doesn't tell the nodes. Pass source=Grid(mesh, nodes).")
+        grids = [Grid(source, rule) for rule in (*PHYSICS_GRIDS, *LOBATTO)]
     else:
         grid = Grid.from_name(source) if isinstance(source, str) else source
-        grids = [grid] if grid.columns is not None else [grid, replace(grid, per_element=True)]
+        grids = [replace(grid, per_element=True) if per_element and grid.columns is None else grid]
     for grid in grids:
         if grid.size == size:
             return grid
-    raise _size_mismatch(size, grids, "A selection of columns needs its own coordinates.")
+    raise _size_mismatch(size, grids, "Check source=. A selection of columns needs its own coordinates.")
 
 
 def candidates(size: int) -> Iterator[Grid]:
@@ -99,16 +99,19 @@ def possible_names(size: int) -> list[str]:
 def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
     _check_finite("latitude or longitude", lat, lon)
     readings = _readings(lat.ravel(), lon.ravel())
-    grids = list(candidates(lat.size)) if source is None else _offered(source, lat.size)
+    offered = [] if source is None else _offered(source)
+    grids = _with_room(offered, lat.size) if offered else list(candidates(lat.size))
     for columns in readings:
         if fits := _best_fits(grids, columns):
             grid = match(_choose(fits, columns, lat.shape), columns)
             if grid.is_regional:
                 _check_regional(grid, columns)
             return grid
-    if source is not None:
-        return match(_ranked(grids, readings[-1])[0][0], readings[-1])
-    return _rebuilt(readings[0]) or _refuse(readings)
+    if source is None:
+        return _rebuilt(readings[0]) or _refuse(readings)
+    if whole := [grid for grid in grids if grid.size == lat.size]:
+        return match(_ranked(whole, readings[0])[0][0], readings[0])
+    raise _size_mismatch(lat.size, offered, "Nor are they a region of it. Check source=.")
 
 
 def _check_finite(what: str, north: np.ndarray, east: np.ndarray) -> None:
@@ -134,8 +137,8 @@ def _readings(lat: np.ndarray, lon: np.ndarray) -> list[Columns]:
     return [Columns(lat, lon)]
 
 
-def _offered(source: Source, size: int) -> list[Grid]:
-    """The grids that `source` leaves open, and that have room for the columns."""
+def _offered(source: Source) -> list[Grid]:
+    """The grids that `source` leaves open."""
     meshes: Sequence[Mesh]
     if isinstance(source, str):
         meshes, rule = names.meshes(source)
@@ -146,14 +149,14 @@ def _offered(source: Source, size: int) -> list[Grid]:
         meshes, rules = _with_other_maps(source), _RULES
     if not meshes[0].on_sphere:
         raise GridError(f"The data has latitude and longitude, but source= is {source!r}.")
-    shared = [Grid(mesh, rule) for rule in rules for mesh in meshes]
-    grids = [replace(grid, per_element=True) if grid.size < size else grid for grid in shared]
-    roomy = [grid for grid in grids if grid.size == size or (grid.size > size and not grid.per_element)]
-    if not roomy:
-        raise _size_mismatch(size, shared[:: len(meshes)], "Check source=.")
-    if isinstance(source, Mesh):
-        return [grid for grid in roomy if grid.size == size or grid.quadrature in _USUAL_RULES] or roomy
-    return roomy
+    return [Grid(mesh, rule) for rule in rules for mesh in meshes]
+
+
+def _with_room(offered: list[Grid], size: int) -> list[Grid]:
+    """Those that the columns can be all of, or a region of: where there is a choice, only the models' own."""
+    grids = [replace(grid, per_element=True) if grid.shares_nodes and grid.size < size else grid for grid in offered]
+    regional = _USUAL_RULES if len({grid.quadrature for grid in grids}) > 1 else [grids[0].quadrature]
+    return [grid for grid in grids if grid.size == size or (grid.size > size and grid.quadrature in regional)]
 
 
 def _with_other_maps(mesh: Mesh) -> list[Mesh]:
@@ -167,8 +170,8 @@ def _with_other_maps(mesh: Mesh) -> list[Mesh]:
 
 
 def _size_mismatch(size: int, grids: Sequence[Grid], cure: str) -> GridError:
-    shown = [grid for grid in grids if grid.quadrature in _USUAL_RULES and not grid.per_element] or grids[:1]
-    sizes = ", and ".join(f"{grid.name} has {grid.size:,}" for grid in shown)
+    shown = [grid for grid in grids if grid.mesh == grids[0].mesh and grid.quadrature in _USUAL_RULES]
+    sizes = ", and ".join(f"{grid.name} has {grid.size:,}" for grid in shown or grids[:1])
     return GridError(f"The data has {size:,} columns, but {sizes}. {cure}")
 
 

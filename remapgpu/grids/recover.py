@@ -108,6 +108,14 @@ def _blended(weights: np.ndarray, n: int, vectors: np.ndarray) -> sphere.Vector:
 
 
 @helper
+def _turns_left(points: np.ndarray, corner: int, first: int, second: int) -> bool:
+    """Whether the angle at `corner` is clearly between 0 and 180 degrees. Nodes along one edge make neither."""
+    at = sphere.row(points, corner)
+    a, b = sphere.minus(sphere.row(points, first), at), sphere.minus(sphere.row(points, second), at)
+    return sphere.triple(at, a, b) > 0.05 * math.sqrt(sphere.dot(a, a) * sphere.dot(b, b))
+
+
+@helper
 def _nearest_within_reach(points: np.ndarray, level: np.ndarray, wanted: sphere.Vector) -> int:
     lowest = sphere.dot(wanted, _SLANT) - _REACH
     first, end = 0, len(level)
@@ -143,6 +151,8 @@ def _find_elements(
     found = k = 0
     while k < len(points) and found < len(corners):
         for m in range(2, min(5, len(points) - k - 1)):
+            if not (_turns_left(points, k, k + 1, k + m) and _turns_left(points, k + m + 1, k + m, k + 1)):
+                continue
             for step in range(_MAX_STEPS):
                 change = 0.0
                 for n in range(4):

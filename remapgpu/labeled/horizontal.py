@@ -97,7 +97,7 @@ def _coordinate_names(variables: Variables) -> list[tuple[Hashable, ...]]:
 def _find(variables: Variables, sources: Sequence[Source | Horizontal], lone: bool) -> list[Horizontal]:
     pairs = _coordinate_names(variables)
     if pairs:
-        found = _by_coordinates(variables, pairs, [_plain(source) for source in sources])
+        found = _with_coordinates(variables, pairs, sources)
     elif not sources:
         raise _no_coordinates(variables, lone)
     elif not (found := _placed(variables, sources)):
@@ -114,6 +114,26 @@ def _find(variables: Variables, sources: Sequence[Source | Horizontal], lone: bo
 
 def _plain(source: Source | Horizontal) -> Source:
     return source.grid if isinstance(source, Horizontal) else source
+
+
+def _is_on_model_axis(variable: xr.Variable) -> bool:
+    return any(_MODEL_AXES.fullmatch(str(dim)) for dim in variable.dims)
+
+
+def _with_coordinates(
+    variables: Variables, pairs: list[tuple[Hashable, ...]], sources: Sequence[Source | Horizontal]
+) -> list[Horizontal]:
+    try:
+        return _by_coordinates(variables, pairs, [_plain(source) for source in sources])
+    except GridError:
+        # The source may be meant for an axis without coordinates, beside another grid or a few stations.
+        located = {dim for pair in pairs for dim in variables[pair[0]].dims}
+        bare = {name: each for name, each in variables.items() if located.isdisjoint(each.dims)}
+        placed = _placed({name: each for name, each in bare.items() if _is_on_model_axis(each)}, sources)
+        if not placed:
+            raise
+    grids = [pair for pair in pairs if _is_on_model_axis(variables[pair[0]])]
+    return placed + (_by_coordinates(variables, grids, []) if grids else [])
 
 
 def _by_coordinates(variables: Variables, pairs: list[tuple[Hashable, ...]], sources: list[Source]) -> list[Horizontal]:
@@ -135,7 +155,7 @@ def _by_coordinates(variables: Variables, pairs: list[tuple[Hashable, ...]], sou
         raise errors[pairs[0]]
     mesh = next(iter(found.values())).grid.mesh
     for pair in pairs:
-        is_model_axis = any(_MODEL_AXES.fullmatch(str(dim)) for dim in variables[pair[0]].dims)
+        is_model_axis = _is_on_model_axis(variables[pair[0]])
         attempt(pair, [mesh, None] if is_model_axis else [None])
         # A few stations or a track may lie beside the model's grid, and pass through.
         if pair not in found and (is_model_axis or pair == pairs[0]):
@@ -199,11 +219,11 @@ def _fitting(variables: Variables, source: Source) -> dict[tuple[Hashable, ...],
         shape = [sizes[dim] for dim in dims]
         if not any(_OTHER_AXES.fullmatch(str(dim)) for dim in dims):
             with suppress(GridError):
-                grid = detect.assume(math.prod(shape), source)
+                grid = detect.assume(math.prod(shape), source, per_element=len(dims) > 1)
                 count, elements = grid.quadrature.count, grid.mesh.n_elements
                 if len(dims) == 1 or shape in ([elements, count], [elements, count**2], [elements, count, count]):
                     fits[dims] = grid
-    return fits
+    return {dims: grid for dims, grid in fits.items() if not any(set(dims) < set(other) for other in fits)}
 
 
 def _beside(variables: Variables, dim: Hashable, size: int, first: Grid) -> Horizontal:

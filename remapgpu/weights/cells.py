@@ -19,17 +19,23 @@ from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.model import ABSENT, Operation, Weights
 
+_MAX_MOVES = 8
+
 
 def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     count, points = grid.quadrature.count, target.positions()
     element, xi, eta = grid.mesh.locate(points)
-    i, j = (np.clip((reference + 1) / 2 * count, 0, count - 1).astype(np.int32) for reference in (xi, eta))
-    home = np.where(element < 0, ABSENT, (element.astype(np.int64) * count + j) * count + i)
+    # Each quarter of a cell lies in the polygon round its corner, or on a skewed mesh in one nearby.
+    (i, right), (j, up) = (
+        np.divmod(np.clip((reference + 1) * count, 0, 2 * count - 1).astype(np.int64), 2) for reference in (xi, eta)
+    )
+    home = np.where(element < 0, ABSENT, (element * count + j) * count + i)
+    corner = np.where(up, 3 - right, right)
     twins, centres = grid.mesh.twins(), Grid(grid.mesh, grid.quadrature).positions()
     width = max(int(np.bincount(grid.mesh.corner_ids().ravel()).max()), 4)
     cells, values = np.empty((len(points), width), np.int32), np.zeros((len(points), width))
     threads.for_spans(
-        lambda span: _weigh(points[span], home[span], centres, twins, count, cells[span], values[span]),
+        lambda span: _weigh(points[span], home[span], corner[span], centres, twins, count, cells[span], values[span]),
         len(points),
     )
     columns = cells if grid.columns is None else np.where(cells == ABSENT, ABSENT, grid.columns[cells])
@@ -62,19 +68,6 @@ def _leftness(q: sphere.Vector, start: sphere.Vector, end: sphere.Vector) -> flo
 
 
 @helper
-def _facing_corner(q: sphere.Vector, cell: int, centres: np.ndarray, twins: np.ndarray, count: int) -> int:
-    """The corner whose polygon holds `q`: it lies between the lines to the cells beyond its two sides."""
-    corner, deepest, before = 0, -math.inf, 0.0
-    for side in range(-1, 4):
-        beyond = _across(twins, count, cell, side & 3)[0]
-        after = _leftness(q, row(centres, cell), row(centres, beyond if beyond >= 0 else cell))
-        if side >= 0 and min(before, -after) > deepest:
-            corner, deepest = side, min(before, -after)
-        before = after
-    return corner
-
-
-@helper
 def _walk_round(twins: np.ndarray, count: int, home: int, corner: int, cells: np.ndarray) -> int:
     """List the cells at a corner, counter-clockwise, and return how many there are: 1 at a mesh's boundary."""
     cell = home
@@ -86,6 +79,38 @@ def _walk_round(twins: np.ndarray, count: int, home: int, corner: int, cells: np
         if cell < 0:
             break
     return 1
+
+
+@helper
+def _way_out(q: sphere.Vector, centres: np.ndarray, cells: np.ndarray, n: int) -> int:
+    """The side of the polygon to cross towards `q`, or -1 if it holds `q`."""
+    side, furthest = -1, 0.0
+    for k in range(n):
+        leftness = _leftness(q, row(centres, cells[k]), row(centres, cells[(k + 1) % n]))
+        if leftness < furthest:
+            side, furthest = k, leftness
+    # A polygon that isn't convex can hold a point that is to the right of a side. Then it winds round it.
+    winding = 0.0
+    for k in range(n if side >= 0 else 0):
+        a, b = _projected(q, row(centres, cells[k]))[0], _projected(q, row(centres, cells[(k + 1) % n]))[0]
+        winding += math.atan2(triple(q, a, b), dot(a, b))
+    return -1 if winding > math.pi else side
+
+
+@helper
+def _find_polygon(
+    q: sphere.Vector, cell: int, corner: int, centres: np.ndarray, twins: np.ndarray, count: int, cells: np.ndarray
+) -> int:
+    """List the cells of the polygon that holds `q`, starting from a nearby one, and return their number."""
+    for _ in range(_MAX_MOVES):
+        n = _walk_round(twins, count, cell, corner, cells)
+        side = _way_out(q, centres, cells, n)
+        if side < 0:
+            break
+        for _ in range(side):
+            cell, corner = _across(twins, count, cell, (corner - 1) & 3)
+        corner = (corner - 1) & 3
+    return n
 
 
 @helper
@@ -118,7 +143,8 @@ def _fill_mean_value(q: sphere.Vector, centres: np.ndarray, cells: np.ndarray, n
             return
         # Of the two forms of tan(angle / 2), the one that doesn't cancel. On a side it is all but infinite.
         sine, cosine, both = triple(q, a, b), dot(a, b), a_length * b_length
-        tangent = sine / (both + cosine) if cosine > 0 else (both - cosine) / max(sine, 1e-100)
+        on_side = abs(sine) < 1e-15 * math.sqrt(both)
+        tangent = sine / (both + cosine) if cosine > 0 else (both - cosine) / (1e-100 if on_side else sine)
         out[k] += tangent / (a_length * dot(q, first))
         out[(k + 1) % n] += tangent / (b_length * dot(q, second))
 
@@ -127,6 +153,7 @@ def _fill_mean_value(q: sphere.Vector, centres: np.ndarray, cells: np.ndarray, n
 def _weigh(
     points: np.ndarray,
     home: np.ndarray,
+    corner: np.ndarray,
     centres: np.ndarray,
     twins: np.ndarray,
     count: int,
@@ -135,16 +162,14 @@ def _weigh(
 ) -> None:
     for target in range(len(points)):
         q, cell, cells, out = row(points, target), home[target], stencils[target], values[target]
-        n = 1
-        if cell >= 0:
-            n = _walk_round(twins, count, cell, _facing_corner(q, cell, centres, twins, count), cells)
+        n = _find_polygon(q, cell, corner[target], centres, twins, count, cells) if cell >= 0 else 1
         if n == 1:
             cells[0], out[0] = cell, 1.0
         elif n != 4 or not _fill_bilinear(q, centres, cells, out):
             _fill_mean_value(q, centres, cells, n, out)
         total = 0.0
         for k in range(len(cells)):
-            cells[k], out[k] = cells[k] if k < n else cell, max(out[k], 0.0)
+            cells[k], out[k] = cells[k if k < n else 0], max(out[k], 0.0)
             total += out[k]
         for k in range(len(cells)):
             out[k] /= total

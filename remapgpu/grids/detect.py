@@ -40,7 +40,7 @@ def detect(lat: np.ndarray, lon: np.ndarray, source: Source | None = None) -> Gr
 def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: Source | None = None) -> Grid:
     """The same on a plane, or without `y` on a slice."""
     _check_finite("x or y", x, x if y is None else y)
-    columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), on_sphere=False)
+    columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), x.shape, on_sphere=False)
     dimensions, wraps = (1, periodic.replace("y", "")) if y is None else (2, periodic)
     rules = [rule for rule in (*LOBATTO, *GAUSS) if columns.size % rule.count**dimensions == 0]
     if source is None:
@@ -98,12 +98,12 @@ def possible_names(size: int) -> list[str]:
 
 def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
     _check_finite("latitude or longitude", lat, lon)
-    readings = _readings(lat.ravel(), lon.ravel())
+    readings = _readings(lat.ravel(), lon.ravel(), lat.shape)
     offered = [] if source is None else _offered(source)
     grids = _with_room(offered, lat.size) if offered else list(candidates(lat.size))
     for columns in readings:
         if fits := _best_fits(grids, columns):
-            grid = match(_choose(fits, columns, lat.shape), columns)
+            grid = match(_choose(fits, columns), columns)
             if grid.is_regional:
                 _check_regional(grid, columns)
             return grid
@@ -124,7 +124,7 @@ def _check_finite(what: str, north: np.ndarray, east: np.ndarray) -> None:
         )
 
 
-def _readings(lat: np.ndarray, lon: np.ndarray) -> list[Columns]:
+def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[Columns]:
     """Units attributes are often absent or wrong. Small angles are radians, or a region near 0N 0E."""
     furthest = np.abs(lat).max()
     if furthest > 90 + math.degrees(sphere.TOLERANCE):
@@ -133,8 +133,8 @@ def _readings(lat: np.ndarray, lon: np.ndarray) -> list[Columns]:
             "Check that latitude and longitude aren't swapped and hold no fill values."
         )
     if furthest < np.pi / 2 + 1e-5 and np.abs(lon).max() < 2 * np.pi + 1e-5:
-        return [Columns(np.degrees(lat, dtype=float), np.degrees(lon, dtype=float)), Columns(lat, lon)]
-    return [Columns(lat, lon)]
+        return [Columns(np.degrees(lat, dtype=float), np.degrees(lon, dtype=float), shape), Columns(lat, lon, shape)]
+    return [Columns(lat, lon, shape)]
 
 
 def _offered(source: Source) -> list[Grid]:
@@ -185,8 +185,9 @@ def _ranked(grids: Sequence[Grid], columns: Columns) -> list[tuple[Grid, float]]
     """The grids, closest first, each with its distance from the furthest of a sample of the columns."""
     points = columns.positions(_sample(columns))
     misfit = {grid: snap(grid, points)[1] for grid in grids}
-    # Rounding makes exact ties, such as both maps with two nodes a side, keep the order of the candidates.
-    ranked = sorted(grids, key=lambda grid: round(float(misfit[grid].mean()), 12))
+    # Ties, such as both maps with two nodes a side, keep the order of the candidates, whatever the rounding.
+    tied = 1.25 * min((distances.mean() for distances in misfit.values()), default=0) + 1e-12
+    ranked = sorted(grids, key=lambda grid: max(misfit[grid].mean(), tied))
     return [(grid, float(misfit[grid].max())) for grid in ranked]
 
 
@@ -199,7 +200,7 @@ def _best_fits(grids: Sequence[Grid], columns: Columns) -> list[Grid]:
     return list(best.values())
 
 
-def _choose(fits: list[Grid], columns: Columns, shape: tuple[int, ...]) -> Grid:
+def _choose(fits: list[Grid], columns: Columns) -> Grid:
     """Among grids with the same nodes, the one that the size, the axes or the column order speaks for."""
     sample = _sample(columns)
 
@@ -208,7 +209,7 @@ def _choose(fits: list[Grid], columns: Columns, shape: tuple[int, ...]) -> Grid:
 
     for test in (
         lambda grid: grid.size == columns.size,
-        lambda grid: len(shape) > 1 and grid.mesh.n_elements in shape,
+        lambda grid: len(columns.shape) > 1 and grid.mesh.n_elements in columns.shape,
         is_native,
     ):
         if len(fits) > 1:

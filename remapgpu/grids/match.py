@@ -21,6 +21,8 @@ class Columns:
 
     north: np.ndarray
     east: np.ndarray
+    shape: tuple[int, ...] = ()
+    """Of the coordinates, before they were flattened."""
     on_sphere: bool = True
 
     @property
@@ -36,14 +38,22 @@ class Columns:
     def by_element(self, count: int, dimensions: int = 2) -> np.ndarray:
         """The columns of each element, for `count` nodes a side with the element's axis anywhere among theirs."""
         nodes, order = count**dimensions, np.arange(self.size, dtype=np.int32)
-        layouts = [
-            order.reshape(count**before, self.size // nodes, -1).swapaxes(0, 1) for before in range(dimensions + 1)
-        ]
+        elements, between_axes = self.size // nodes, {1, *np.cumprod(self.shape).tolist()}
+        outers = [count**before for before in range(dimensions + 1)]
+        outers = [outer for outer in outers if {outer, outer * elements} <= between_axes] or outers
+        scale = 1.0 if self.on_sphere else np.array([np.ptp(self.east) or 1, np.ptp(self.north) or 1, 1])
 
-        def spread(layout: np.ndarray) -> float:
-            return float(self.positions(layout[:64].reshape(-1, nodes)).var(axis=1).sum())
+        def grouped(outer: int) -> np.ndarray:
+            return order.reshape(outer, elements, -1).swapaxes(0, 1)
 
-        return min(layouts, key=spread).reshape(-1, nodes)
+        def spread(outer: int) -> float:
+            variance = (self.positions(grouped(outer)[:64].reshape(-1, nodes)) / scale).var(axis=1)
+            if not self.on_sphere and variance[:, :dimensions].min() < 1e-20:
+                return math.inf
+            # With very few elements every grouping is about as wide, and then the usual one must win.
+            return float(variance.sum()) * (1 if outer == 1 else 1.5)
+
+        return grouped(min(outers, key=spread)).reshape(-1, nodes)
 
 
 def nearest_nodes(grid: Grid, points: np.ndarray, side: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
@@ -60,8 +70,8 @@ def nearest_nodes(grid: Grid, points: np.ndarray, side: np.ndarray | None = None
 def snap(grid: Grid, points: np.ndarray, side: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Each point's nearest node, as a flat index into the grid's table, and how far it is."""
     element, node, offset = nearest_nodes(grid, points, side)
-    if isinstance(grid.mesh, CubedSphere) and grid.quadrature.kind != "cells" and side is None:
-        # Its elements are all about one size, which saves computing where the nodes are.
+    if isinstance(grid.mesh, CubedSphere) and grid.mesh.ne > 4 and grid.quadrature.kind != "cells" and side is None:
+        # Its elements are all about square and of one size, which saves computing where the nodes are.
         distance = offset * (np.pi / 4 / grid.mesh.ne)
     else:
         used, place = np.unique(np.maximum(element, 0), return_inverse=True)

@@ -173,6 +173,23 @@ def test_planes_and_slices(y_edges, rule, dtype):
     np.testing.assert_array_equal(order.ravel()[found.table()], Grid(plane, rule).table())
 
 
+@pytest.mark.parametrize("shape", [(-1,), (-1, 4, 4)])
+@pytest.mark.parametrize(("nx", "ny"), [(1, 1), (1, 4), (4, 1), (2, 1), (4, 4), (1, 16)])
+def test_planes_of_a_few_thin_elements(nx, ny, shape):
+    grid = Grid(Plane(np.linspace(0, 1e5, nx + 1), np.linspace(0, 1, ny + 1)), NP4)
+    y, x = (each.reshape(shape) for each in grid.coordinates())
+    found = detect_plane(x, y)
+    assert (found.name, found.columns) == (grid.name, None)
+
+
+@pytest.mark.parametrize("ne", [1, 2, 7])
+def test_where_both_maps_give_the_same_nodes_the_name_decides(ne):
+    grid = Grid(CubedSphere(ne), Quadrature("gll", 2), per_element=True)
+    lat, lon = (each.astype("float32").reshape(-1, 2, 2) for each in grid.coordinates())
+    assert detect(lat, lon).token == grid.token
+    assert detect(lat, lon, f"ne{ne}np2:equiangular").mesh.element_map == "equiangular"
+
+
 def test_a_sheared_plane_is_refused():
     y, x = Grid(Plane(np.arange(4), np.arange(3)), NP4).coordinates()
     with pytest.raises(GridError, match="full rectangle of elements"):

@@ -1,22 +1,37 @@
 """The `remapgpu` command. Each subcommand imports what it needs when it runs, so that help comes at once."""
 
+import gc
 import signal
 import sys
 from types import FrameType
 
+from remapgpu.cli import startup
+from remapgpu.cli.text import printable
 from remapgpu.errors import RemapError
 
 
-def main(arguments: list[str] | None = None) -> None:
-    from remapgpu.cli.commands import app
-    from remapgpu.cli.text import printable
-
+def main() -> None:
+    """Run the command as the whole of this process."""
+    arguments = sys.argv[1:]
     signal.signal(signal.SIGTERM, _terminate)
-    arguments = sys.argv[1:] if arguments is None else arguments
+    startup.collect_less()
+    if arguments[1:] and not {"-h", "--help"} & set(arguments):
+        startup.skip_optional_imports()
+    try:
+        run(arguments)
+    finally:
+        # Python would spend a fifth of a second on collecting Numba's objects as it exits.
+        gc.freeze()
+
+
+def run(arguments: list[str]) -> None:
+    from remapgpu.cli.commands import app
+
     try:
         app(arguments, prog_name="remapgpu", obj=arguments)
     except (RemapError, OSError) as error:
-        sys.exit(f"remapgpu: {printable(error)}")
+        print(f"remapgpu: {printable(error)}", file=sys.stderr)
+        sys.exit(1)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -17,6 +17,8 @@ from remapgpu.files import paths
 from remapgpu.files.conversion import Converter, Outcome, Request, convert_on_worker, explain
 from remapgpu.files.paths import PathLike
 from remapgpu.files.settings import Settings, check_range
+from remapgpu.labeled import truncation
+from remapgpu.labeled.coordinates import named
 from remapgpu.runtime import threads
 
 # While one file is being opened, planned or closed, the others' slabs keep the threads busy.
@@ -124,9 +126,6 @@ def convert(
 
 def read_target(path: PathLike) -> xr.Dataset:
     """The axes of a lat-lon file with their bounds, and none of its fields."""
-    from remapgpu.labeled import truncation
-    from remapgpu.labeled.horizontal import named
-
     try:
         truncation.check_file(Path(path))
         with xr.open_dataset(Path(path), engine="netcdf4", decode_times=False, decode_timedelta=False) as file:

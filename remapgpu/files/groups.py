@@ -1,6 +1,6 @@
 """The conversion of one group of a file. The labelled layer gives both the output's structure and its values."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import xarray as xr
 
 from remapgpu.files import slabs
 from remapgpu.files.encoding import Encoding
-from remapgpu.files.inputs import lazy_variable
+from remapgpu.files.inputs import from_variable, lazy_variable
 from remapgpu.files.model import Group, Sinks, Stored
 from remapgpu.files.settings import Settings
 from remapgpu.labeled.remapper import Remapper
@@ -77,7 +77,9 @@ class GroupPlan:
         self._encodings = {name: self._encoding(name, results[name]) for name in self._fields}
         self.results = {name: self._stored(name, results[name]) for name in self._fields}
         self.added = {
-            name: constant(each) for name, each in results.items() if name in self.grid_variables or name not in probe
+            name: from_variable(each)
+            for name, each in results.items()
+            if name in self.grid_variables or name not in probe
         }
         self.copied = {name: self._sources[name] for name in self._copied if name in results or name not in probe}
         self._units = list(self._plan_units(needed))
@@ -92,7 +94,7 @@ class GroupPlan:
     def _stored(self, name: str, result: xr.Variable) -> Stored:
         source, encoding = self._sources[name], self._encodings[name]
         return Stored(
-            *(_names(result.dims[1:]), result.shape[1:], encoding.dtype, encoding.attrs),
+            *(tuple(map(str, result.dims[1:])), result.shape[1:], encoding.dtype, encoding.attrs),
             filters=source.filters,
             user_type=source.user_type if encoding.dtype == source.dtype else None,
         )
@@ -128,13 +130,3 @@ class GroupPlan:
         del variables
         for name in piece.outputs:
             sinks[self.group.path, name](piece.slab(self.results[name]), self._encodings[name].raw(results[name]))
-
-
-def constant(variable: xr.Variable) -> Stored:
-    values: Any = variable.values
-    values = values.astype(object) if values.dtype.kind == "U" else values
-    return Stored(_names(variable.dims), values.shape, values.dtype, variable.attrs, lambda slab: values[(*slab, ...)])
-
-
-def _names(dims: Iterable[Hashable]) -> tuple[str, ...]:
-    return tuple(map(str, dims))

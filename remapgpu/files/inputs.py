@@ -15,7 +15,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from remapgpu.errors import RemapError
-from remapgpu.files import classic
+from remapgpu.files import classic, climacore
 from remapgpu.files.model import LIBRARY, Group, Slab, Stored, closed_under_lock, shape_of
 from remapgpu.labeled import truncation
 
@@ -32,8 +32,12 @@ def open_input(path: Path) -> Iterator[Input]:
     with path.open("rb", buffering=0) as raw:
         magic = raw.read(3)
         raw.seek(0)
-        opener = _open_classic if magic == b"CDF" else _open_hdf5
-        yield from opener(path, raw.fileno())
+        if magic == b"CDF":
+            yield from _open_classic(path, raw.fileno())
+            return
+        with LIBRARY:
+            is_checkpoint = climacore.is_checkpoint(path)
+        yield from _open_checkpoint(path) if is_checkpoint else _open_hdf5(path, raw.fileno())
 
 
 def _open_classic(path: Path, descriptor: int) -> Iterator[Input]:
@@ -59,6 +63,25 @@ def _open_hdf5(path: Path, descriptor: int) -> Iterator[Input]:
                 if place is not None and place.shape == variable.shape:
                     group.variables[name] = replace(variable, read=place.read)
         yield opened
+
+
+def _open_checkpoint(path: Path) -> Iterator[Input]:
+    with closed_under_lock(climacore.ClimaCoreBackend().open_dataset, path) as dataset:
+        variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
+        stored = {str(name): from_variable(each) for name, each in variables.items()}
+        yield Input("NETCDF4", [Group("/", dict(dataset.sizes), set(), attrs, stored)])
+
+
+def from_variable(variable: xr.Variable) -> Stored:
+    """netCDF has no booleans and no text of fixed width. xarray's mark brings the booleans back."""
+    dtype = np.dtype({"b": np.int8, "U": object}.get(variable.dtype.kind, variable.dtype))
+    attrs = variable.attrs | ({"dtype": "bool"} if variable.dtype == bool else {})
+
+    def read(slab: Slab) -> np.ndarray:
+        with LIBRARY:
+            return variable[slab].values.astype(dtype, copy=False)
+
+    return Stored(tuple(map(str, variable.dims)), variable.shape, dtype, attrs, read)
 
 
 def _library_file(path: Path) -> Any:

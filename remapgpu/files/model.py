@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from remapgpu.labeled.fields import slabs
+from remapgpu.runtime.slabs import slabs
 
 Slab = tuple[slice, ...]
 """A start and a stop on every axis."""

@@ -12,6 +12,7 @@ from remapgpu.files.groups import GroupPlan
 from remapgpu.files.inputs import Input
 from remapgpu.files.model import LIBRARY, Group, Stored
 from remapgpu.files.settings import FORMATS, Settings
+from remapgpu.labeled.horizontal import NoHorizontalAxisError
 from remapgpu.version import VERSION
 
 
@@ -48,7 +49,7 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
 
 
 def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, GroupPlan], dict[str, GridError]]:
-    """A plan for each group that has a grid, and why each other group that holds much has none."""
+    """A plan for each group that has a grid, and why the others have none, unless they plainly need none."""
     plans, refusals = {}, {}
     for group in groups:
         try:
@@ -60,7 +61,7 @@ def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, Grou
     largest = {group.path: max((each.nbytes for each in group.variables.values()), default=0) for group in groups}
     if not plans:
         raise refusals[max(refusals, key=largest.__getitem__)]
-    return plans, {path: error for path, error in refusals.items() if "no horizontal axis" not in str(error)}
+    return plans, {path: error for path, error in refusals.items() if not isinstance(error, NoHorizontalAxisError)}
 
 
 def _check_names(groups: list[Group], settings: Settings) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from remapgpu.files.model import Slab, Stored
-from remapgpu.labeled.fields import slab_shape
+from remapgpu.runtime.slabs import slab_shape
 
 # Input and output together. Below glibc's 32 MB, freed memory is reused and costs no page faults.
 _USUAL_BYTES = 32 << 20

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from remapgpu.cli import flags
+from remapgpu.cli.text import printable
 from remapgpu.version import VERSION
 
 # Without Rich's help pages, which take as long to import as xarray does, and would read markup in users' text.
@@ -114,6 +115,27 @@ def info(file: Annotated[Path | None, Argument(metavar="[FILE]")] = None, **give
     from remapgpu.cli import describe
 
     describe.show(describe.machine() if file is None else describe.file(file, keywords))
+
+
+@app.command()
+@flags.taking(flags.TARGET)
+def weights(
+    file: Annotated[str, Argument(metavar="FILE", help="A file on the source grid, or the grid's name.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="MAP", help="The map file to write.")],
+    overwrite: Overwrite = False,
+    **given: Any,
+) -> None:
+    """Write an offline map, for ncremap -m or --weights. Its method must be linear, which bounded isn't.
+
+    \b
+    Examples:
+      remapgpu weights eam.h0.nc -o map.nc --method conservative
+      remapgpu weights ne30pg2 -o map.nc --grid 0.5
+    """
+    keywords = flags.keywords(given)
+    from remapgpu.files.maps import write_weights
+
+    print(printable(f"Wrote {output}: {write_weights(file, output, overwrite, keywords)}"))
 
 
 @app.command()

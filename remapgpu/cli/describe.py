@@ -10,11 +10,10 @@ import numba
 from remapgpu.cli.text import counted, printable
 from remapgpu.engines.cuda import device
 from remapgpu.errors import RemapError
-from remapgpu.files.batch import read_target
 from remapgpu.files.groups import GroupPlan
 from remapgpu.files.inputs import open_input
 from remapgpu.files.plan import plan_groups
-from remapgpu.files.settings import Settings
+from remapgpu.files.settings import Settings, resolved
 from remapgpu.runtime import memory, threads
 from remapgpu.version import VERSION
 
@@ -31,11 +30,10 @@ def machine() -> Iterator[str]:
 
 
 def file(path: Path, keywords: dict[str, Any]) -> Iterator[str]:
-    if isinstance(keywords.get("grid"), str):
-        keywords = keywords | {"grid": read_target(keywords["grid"])}
+    settings = Settings(resolved(keywords))
     try:
         with open_input(path) as opened:
-            plans, refusals = plan_groups(opened.groups, Settings(keywords))
+            plans, refusals = plan_groups(opened.groups, settings)
             yield f"{path}: {opened.data_model}, {path.stat().st_size / 1e6:,.1f} MB"
             for group in opened.groups:
                 if len(opened.groups) > 1:

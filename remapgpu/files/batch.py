@@ -9,16 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
 from remapgpu.engines import choice
 from remapgpu.errors import RemapError
 from remapgpu.files import paths
 from remapgpu.files.conversion import Converter, Outcome, Request, convert_on_worker, explain
 from remapgpu.files.paths import PathLike
-from remapgpu.files.settings import Settings, check_range
-from remapgpu.labeled import truncation
-from remapgpu.labeled.coordinates import named
+from remapgpu.files.settings import Settings, check_range, named_files, resolved
 from remapgpu.runtime import threads
 
 # While one file is being opened, planned or closed, the others' slabs keep the threads busy.
@@ -108,39 +104,20 @@ def convert(
         raise RemapError("overwrite and skip_existing contradict each other. Pass one of them.")
     check_range("jobs", jobs, 1, 4096)
     keywords = keywords if grid is None else {"grid": grid} | keywords
-    files = {k: Path(v).absolute() for k, v in keywords.items() if k in ("grid", "source", "weights") and _is_file(v)}
     settings = Settings(
-        keywords | files | ({"grid": read_target(grid)} if isinstance(grid, str | os.PathLike) else {}),
+        resolved(keywords),
         *(points, None if vars is None else _names(vars), _names(exclude), format, deflate, significant_digits),
         command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
     )
     if scheduler is None:
         choice.choose(keywords.get("backend", "auto"), [])
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    requests = [Request(*pair, settings, overwrite, dry_run) for pair in paths.pair(found, output, files.values())]
+    pairs = paths.pair(found, output, named_files(keywords).values())
+    requests = [Request(*pair, settings, overwrite, dry_run) for pair in pairs]
     outcomes = _run(requests, skip_existing, jobs or threads.count(), scheduler, observer or Observer())
     if failures := [f"{each.input}: {each.message}" for each in outcomes if each.status == "failed"]:
         raise ConversionError("\n".join([f"{len(failures)} of {len(outcomes)} files failed.", *failures]), outcomes)
     return outcomes
-
-
-def read_target(path: PathLike) -> xr.Dataset:
-    """The axes of a lat-lon file with their bounds, and none of its fields."""
-    try:
-        truncation.check_file(Path(path))
-        with xr.open_dataset(Path(path), engine="netcdf4", decode_times=False, decode_timedelta=False) as file:
-            axes = [name for quantity in ("latitude", "longitude") for name in named(file.variables, quantity)[:1]]
-            bounds = [file[name].attrs.get("bounds") for name in axes]
-            return file[[k for k in file.variables if k in bounds or str(k).startswith(tuple(map(str, axes)))]].load()
-    except OSError as error:
-        raise RemapError(
-            f"The target {os.fspath(path)!r} can't be read ({error.strerror}). "
-            "Give degrees, such as 0.5; a shape, such as 180x360; or a netCDF file with lat and lon."
-        ) from None
-
-
-def _is_file(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and Path(value).is_file()
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -172,7 +149,7 @@ def _settled(request: Request, skip_existing: bool) -> Outcome | None:
         if not request.overwrite:
             paths.require_absent(request.output)
     except RemapError as error:
-        return Outcome(request.input, request.output, "failed", str(error))
+        return Outcome(request.input, request.output, "failed", f"{error} To resume a job, pass --skip-existing.")
     return None
 
 

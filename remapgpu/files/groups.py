@@ -73,7 +73,8 @@ class GroupPlan:
         for name in {*self._fields, *(each for names in needed.values() for each in names)} & set(on_grid):
             each = self._sources[name]
             probe[name] = xr.Variable((_NO_ROWS, *each.dims), np.empty((0, *each.shape), each.dtype), each.attrs)
-        results: Mapping[Any, xr.Variable] = self.remapper(self._dataset(probe)).variables
+        remapped = self.remapper(self._dataset(probe))
+        results: Mapping[Any, xr.Variable] = xr.conventions.encode_dataset_coordinates(remapped)[0]
         self._encodings = {name: self._encoding(name, results[name]) for name in self._fields}
         self.results = {name: self._stored(name, results[name]) for name in self._fields}
         self.added = {

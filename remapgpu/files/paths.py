@@ -81,7 +81,7 @@ def _identity(path: Path) -> tuple[int, int]:
 
 def require_absent(output: Path) -> None:
     if os.path.lexists(output):
-        raise RemapError(f"The output {output} exists. Pass --overwrite to replace it, or --skip-existing.")
+        raise RemapError(f"The output {output} exists. Pass --overwrite to replace it.")
 
 
 @contextmanager

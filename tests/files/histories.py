@@ -30,6 +30,7 @@ def write(path, dataset=None, format="NETCDF3_64BIT", **encoding):
     for variable in dataset.variables.values():
         if variable.dims == ("time", "lev", "ncol"):
             variable.encoding |= encoding
+    dataset.encoding["unlimited_dims"] = dataset.encoding["unlimited_dims"] & set(dataset.dims)
     path.parent.mkdir(exist_ok=True)
     dataset.to_netcdf(path, format=format, engine="netcdf4")
     return path

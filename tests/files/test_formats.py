@@ -152,13 +152,13 @@ def test_groups_inherit_coordinates_or_have_their_own(paths):
     source, output = paths
     dataset, finer = history(), history(ne=4)[["lat", "lon", "PHIS"]]
     dataset[["lat", "lon", "time", "PS"]].to_netcdf(source)
-    finer.to_netcdf(source, mode="a", group="finer")
+    finer.to_netcdf(source, mode="a", group="finer", unlimited_dims=())
     with netCDF4.Dataset(source, "a") as file:
         file.createGroup("physics/moist").createVariable("TS", "f4", ("time", "ncol"))[:] = dataset["TS"].values
         notes = file.createGroup("notes")
         notes.createDimension("n", 2)
         notes.createVariable("words", str, "n")[:] = np.array(["α", "beta"], object)
-        notes.createVariable("word", str)[0] = "alone"
+        notes.createVariable("word", str)[...] = "alone"
         notes.createVariable("state", notes.createEnumType("u1", "switch", {"off": 0, "on": 1}), "n")[:] = [1, 0]
         pair = notes.createCompoundType(np.dtype([("a", "f8"), ("b", "i8")]), "pair")
         notes.createVariable("pairs", pair, "n")[:] = np.array([(1.5, 2), (3.5, 4)], pair.dtype)
@@ -171,7 +171,7 @@ def test_groups_inherit_coordinates_or_have_their_own(paths):
         np.testing.assert_allclose(after["physics/moist/TS"][:], dataset.remap.to_grid()["TS"], rtol=1e-6)
         assert not after["physics/moist"].dimensions and list(after["physics/moist"].variables) == ["TS"]
         notes = after["notes"]
-        assert list(notes["words"][:]) == ["α", "beta"] and notes["word"][0] == "alone"
+        assert list(notes["words"][:]) == ["α", "beta"] and notes["word"][...] == "alone"
         assert notes["state"].datatype.enum_dict == {"off": 0, "on": 1} and list(notes["state"][:]) == [1, 0]
         assert notes["pairs"][:].tolist() == [(1.5, 2), (3.5, 4)] and list(notes["ragged"][1]) == [2, 3]
         np.testing.assert_array_equal(notes["matrix"][:], np.eye(2))

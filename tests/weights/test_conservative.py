@@ -71,6 +71,16 @@ def test_distorted_elements(rule, resolution):
     assert_conserves(Grid(mesh, Quadrature(*rule)), targets.global_grid(resolution), tolerance=1e-11)
 
 
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("resolution", [1, 90])
+def test_a_straight_corner_has_a_node_of_no_area(rule, resolution):
+    triangle = np.array([[[1, 0, 0], [1, 0.2, 0], [1, 0, 0.2], [1, 0.1, 0.1]]])
+    grid, target = Grid(QuadMesh.from_corners(triangle), Quadrature(*rule)), targets.global_grid(resolution)
+    matrix = matrix_of(grid, target)
+    assert matrix.data.min() > 0
+    np.testing.assert_allclose(target.areas().ravel() @ matrix, column_areas(grid), rtol=0, atol=1e-16)
+
+
 @pytest.mark.parametrize("rule", [("gll", 4), ("cells", 2)])
 def test_a_real_refined_mesh(rule):
     with xr.open_dataset(shared_file("models/mountain_10_x2.g")) as file:
@@ -199,6 +209,16 @@ def test_real_global_means(name, field):
         result = data.remap.to_grid(method="conservative")
         means = [each[field].weighted(each["area"]).mean(each["area"].dims) for each in (result, data)]
     np.testing.assert_allclose(*means, rtol=1e-9)
+
+
+def test_an_undeclared_fill_stays_out_of_the_means():
+    source = shared_file("models/ClimSim_low-res_grid-info.nc")
+    with xr.open_dataset(shared_file("models/E3SM-MMF.mli.0010-01-01-00000.nc")) as file:
+        snow = file["cam_in_SNOWHICE"].load()
+    assert snow.max() > 1e29
+    result = snow.remap.to_grid(source=source)
+    xr.testing.assert_identical(result, snow.where(snow < 1e29).remap.to_grid(source=source))
+    assert result.attrs["remap_method"] == "conservative" and 0 < result.max() < 1
 
 
 def test_points_are_refused_before_anything_is_computed():

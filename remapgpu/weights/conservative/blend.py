@@ -17,8 +17,6 @@ from remapgpu.errors import GridError
 from remapgpu.grids.quadrature import Quadrature
 from remapgpu.runtime.jit import helper, kernel
 
-# In mean node spacings. Wider ramps blur: at 1.3, the error on smooth fields is a sixth greater.
-_WIDEST_RAMP = 0.9
 # A step takes at most this part of any share away, so none turns negative. Only a distorted element needs two.
 _MOST_SHRINKAGE = 0.9
 _MOST_STEPS = 60
@@ -29,7 +27,8 @@ def flat_blend(rule: Quadrature, side: int) -> Any:
     from scipy.sparse import csr_array
 
     middles = np.cumsum(rule.weights)[:-1] - 1
-    reach = np.minimum(middles - rule.points[:-1], rule.points[1:] - middles).clip(max=_WIDEST_RAMP / rule.intervals)
+    # No wider than the mean node spacing. A third wider, the error on smooth fields measured a sixth greater.
+    reach = np.minimum(middles - rule.points[:-1], rule.points[1:] - middles).clip(max=1 / rule.intervals)
     offset = np.linspace(-1, 1, side + 1)[:, None] - middles
     ramp_integral = (np.clip(offset, -reach, reach) + reach) ** 2 / (4 * reach) + np.maximum(offset - reach, 0)
     risen = np.diff(ramp_integral, axis=0) * side / 2

@@ -20,7 +20,7 @@ _SAME_PLACE = 0.25
 _SINGLE_ROUNDING = 1e-7
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MapSource:
     """The columns that a map reads. They need not be a grid that we know."""
 
@@ -61,6 +61,9 @@ class MapSource:
                 f"lon {self.centres.lon[n]:g} in the map. Use a map made for this grid in this order, "
                 "or leave out weights=."
             )
+
+    def __repr__(self) -> str:
+        return f"<Source of {self.name}: {self.size:,} columns>"
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,19 +6,18 @@ import numpy as np
 
 from remapgpu.engines.ops import NEGLIGIBLE, least_valid_share
 from remapgpu.errors import RemapError
-from remapgpu.weights.model import ABSENT, Operation, Weights
+from remapgpu.weights.model import ABSENT, Weights
 from remapgpu.weights.recipe import Recipe
-
-_LINEAR_METHODS = ("spectral", "bilinear", "nearest", "conservative")
 
 
 def as_matrix(recipe: Recipe, min_valid: float) -> Any:
     """A SciPy CSR matrix of (target, source). A target that would be NaN has an empty row."""
     if recipe.method == "bounded":
-        raise _not_linear(recipe.method)
+        raise RemapError(
+            "The bounded method clips its results, so it isn't linear and no map file can hold it. "
+            "Choose a linear method: spectral, bilinear, nearest, conservative."
+        )
     weights = recipe.build(np.dtype(np.float64))
-    if weights.operation == Operation.CLIPPED_SUM and weights.values.min() < -NEGLIGIBLE:
-        raise _not_linear(recipe.method)
     matrix = weights.to_matrix()
     if weights.columns.min() == ABSENT:
         matrix.data *= np.repeat(_renormalising(weights, matrix, min_valid), np.diff(matrix.indptr))
@@ -34,10 +33,3 @@ def _renormalising(weights: Weights, present: Any, min_valid: float) -> np.ndarr
     signed = np.minimum.reduceat(weights.values, starts) < -NEGLIGIBLE
     enough = ~signed & (valid > NEGLIGIBLE) & (valid >= least_valid_share(min_valid) * (valid + lost))
     return np.where(lost > NEGLIGIBLE, enough / np.where(enough, valid, 1), 1)
-
-
-def _not_linear(method: str) -> RemapError:
-    return RemapError(
-        f"The {method} method clips its results, so it isn't linear and no map file can hold it. "
-        f"Choose a linear method: {', '.join(each for each in _LINEAR_METHODS if each != method)}."
-    )

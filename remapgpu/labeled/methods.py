@@ -11,6 +11,7 @@ from remapgpu.grids.grid import Grid
 from remapgpu.grids.targets import Rectilinear, Target
 from remapgpu.labeled.options import check_choice
 from remapgpu.weights.conservative.build import cell_size, require_cells
+from remapgpu.weights.interpolation import check_method
 from remapgpu.weights.mapfile.model import MapRecipe
 from remapgpu.weights.recipe import BUILDERS, MethodRecipe, Recipe
 
@@ -45,8 +46,9 @@ def requested(method: Method, name: Hashable, continuous: bool, alone: bool) -> 
 def recipe(grid: Grid, target: Target, method: str, continuous: bool) -> Recipe:
     if method == "auto":
         method = _automatic(grid, target) if continuous else "nearest"
+    # Checked now, because a Dask graph builds its weights only when it is computed.
+    check_method(grid, method)
     if method == "conservative":
-        # Now, because a Dask graph builds its weights only when it is computed.
         require_cells(target)
     return MethodRecipe(grid, target, method)
 

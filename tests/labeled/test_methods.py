@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import remapgpu
 from remapgpu.grids.grid import Grid
-from tests.support import noise, on_grid
+from tests.support import noise, on_grid, shared_file
 
 
 def data_on(name):
@@ -50,3 +51,33 @@ def test_one_method_spares_flags_unless_they_are_named():
 def test_unknown_names_are_refused(method, message):
     with pytest.raises(remapgpu.RemapError, match=message):
         data_on("ne4pg2").remap.to_grid(method=method)
+
+
+def test_a_polynomial_on_cells_is_refused_before_anything_is_computed():
+    with pytest.raises(remapgpu.RemapError, match="means over cells"):
+        data_on("ne4pg2").chunk().remap.to_grid(method="bounded")
+
+
+@pytest.mark.parametrize(
+    "file, source, methods",
+    [
+        ("ihesp14.TS.12mon.nc", None, {"bounded"}),
+        ("homme26x3458.t.3.nc", None, {"bounded"}),
+        ("spa_file_unified_and_complete_ne4_scream.nc", None, {"bounded"}),
+        ("USGS-gtopo30_ne30np4_16xdel2-PFC-consistentSGH.nc", None, {"bounded"}),
+        ("USGS-topo_ne30-np4_smoothedx6t_20260403.nc", None, {"bounded", "conservative"}),
+        ("TestSEdata.nc", None, {"conservative"}),
+        ("ClimSim_low-res_grid-info.nc", None, {"conservative"}),
+        ("E3SM-MMF.mli.0010-01-01-00000.nc", "ne4pg2", {"conservative"}),
+        ("homme_standalone_ne4np4.nc", "ne4np4:bilinear", {"bounded"}),
+        ("seam.nc", None, {"bounded"}),
+    ],
+)
+def test_real_files_stay_within_their_valid_range(file, source, methods):
+    data = xr.load_dataset(shared_file(f"models/{file}"), decode_times=False)
+    fields = data.remap.to_grid(source=source).filter_by_attrs(remap_method=lambda method: method is not None)
+    assert {field.attrs["remap_method"] for field in fields.values()} == methods
+    for name, field in fields.items():
+        valid = data[name].where(abs(data[name]) < 1e20)
+        assert not (field < valid.min()).any() and not (field > valid.max()).any(), name
+        assert field.notnull().all() or valid.isnull().any(), name

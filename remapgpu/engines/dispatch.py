@@ -126,9 +126,9 @@ def _remap_floats(
     if work and engine == "cpu":
         cpu.apply(cpu.plan(recipe, dtype), work, min_valid)
     elif work:
-        from remapgpu.engines.cuda import engine as cuda
+        from remapgpu.engines.cuda.engine import apply
 
-        cuda.apply(recipe, work, min_valid)
+        apply(recipe, work, min_valid)
     return results
 
 

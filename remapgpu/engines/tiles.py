@@ -247,14 +247,19 @@ def _group(
     for tile in range(len(starts) - 1):
         n, end = starts[tile], starts[tile + 1]
         while n < end:
-            leader = keys[n]
-            for member in range(places.shape[1]):
-                joins = n < end and keys[n] >> 32 == leader >> 32
-                position = (keys[n] if joins else leader) & 0xFFFFFFFF
-                places[group, member] = position - starts[tile]
-                group_targets[group, member] = targets[position]
-                n += joins
-            group += 1
+            count = 1
+            while n + count < end and keys[n + count] >> 32 == keys[n] >> 32:
+                count += 1
+            # Dealt out like cards, so that neighbouring groups write neighbouring targets at the same time.
+            n_groups = (count + places.shape[1] - 1) // places.shape[1]
+            for leader in range(n_groups):
+                for member in range(places.shape[1]):
+                    dealt = leader + member * n_groups
+                    position = keys[n + (dealt if dealt < count else leader)] & 0xFFFFFFFF
+                    places[group, member] = position - starts[tile]
+                    group_targets[group, member] = targets[position]
+                group += 1
+            n += count
         group_starts[tile + 1] = group
 
 
@@ -294,11 +299,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                 width = starts[s + 1] - starts[s]
                 for k in range(width):
                     column = columns[starts[s] + k]
-                    slot = (
-                        slot_of_run[np.uint32(column) // np.uint32(run)] + column
-                        if column >= 0
-                        else VOID_SLOT
-                    )
+                    slot = slot_of_run[np.uint32(column) // np.uint32(run)] + column if column >= 0 else VOID_SLOT
                     slots[entry(first, lane, k, interleave)] = slot
                 repairable = len(spare_values) > 0
                 for member in range(members):

@@ -3,9 +3,9 @@
 A block takes one tile and a slab of rows, which run over fields and, within a field, over levels. A thread keeps
 the weights of its group of points in registers for the whole slab. Each pass stages a few rows of the tile's
 columns in shared memory, 16 bytes a column, so that one wide load feeds every row of every point in the group.
-Shared-memory bandwidth, not arithmetic, is what stands between this kernel and a plain copy.
 
-Results go back through shared memory too, since a group's points aren't neighbours in the output.
+Results go back through shared memory too. A group's points aren't neighbours in the output, and storing them
+directly tripled the writes that the second-level cache sees.
 """
 
 from functools import cache
@@ -39,6 +39,9 @@ class Variant(NamedTuple):
     """Columns that each thread stages. With 0 nothing is staged, for stencils that shared memory can't hold."""
     target_run: int
     resident: int
+    """Blocks that should fit on a multiprocessor at once, which rations the registers."""
+    huge: bool = False
+    """Whether an array has 2^32 values or more. Shorter indices save registers and instructions."""
 
 
 def shared_bytes(variant: Variant) -> int:
@@ -47,9 +50,9 @@ def shared_bytes(variant: Variant) -> int:
 
 @cache
 def specialised(variant: Variant) -> Kernel:
-    _, operation, held_width, members, has_spare, groups, team, point_last, loads, target_run, resident = variant
+    _, operation, held_width, members, has_spare, groups, team, point_last, loads, target_run, resident, huge = variant
     dtype = np.dtype(variant.dtype)
-    real = dtype.type
+    real, index = dtype.type, np.uint64 if huge else np.uint32
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
     fills, quad = ops.fill_values(dtype), QUAD_BYTES // dtype.itemsize
     clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
@@ -86,45 +89,140 @@ def specialised(variant: Variant) -> Kernel:
         seat, mate = int32(uint32(cuda.threadIdx.x) // team), int32(uint32(cuda.threadIdx.x) % team)
         first_row = int32(int64(slab) * rows_a_block)
         end_row = int32(min(first_row + rows_a_block, n_rows))
-        step = 1 if point_last else int64(uint32(levels))
+        step = index(1 if point_last else levels)
+
+        # Loops over these have constant lengths, so they unroll and the arrays are registers.
+        column = cuda.local.array(n_loads, index)
+        fetched = cuda.local.array((n_loads, quad), real)
+        held_slot, held_weight = cuda.local.array(n_held, uint32), cuda.local.array((n_held, members), real)
+        total = cuda.local.array((members, quad), real)
+        low, high = cuda.local.array(quad, real), cuda.local.array(quad, real)
+        place, outgoing = cuda.local.array(members, uint32), cuda.local.array(members, uint32)
+        point = cuda.local.array(members, index)
 
         def cell(slot: Any) -> Any:
             """Where this thread's rows of a slot begin in shared memory."""
             return uint32((int64(slot) * team + mate) * quad)
 
         def row_start(row: Any, u: int, length: int) -> Any:
-            # Rows past the end repeat the last, which writes the same values twice and saves every test.
-            clamped = uint32(min(row + u * team + mate, n_rows - 1))
+            clamped = uint32(min(int32(row + u * team + mate), int32(end_row - 1)))
             if point_last:
-                return int64(clamped) * int64(uint32(length))
+                return index(clamped * index(length))
             field = uint32(clamped // uint32(levels))
-            return int64(field) * (length - 1) * step + int64(clamped)
+            return index(field * index(index(length - 1) * step) + clamped)
 
-        first_source, first_target = source_starts[tile], target_starts[tile]
-        n_columns = int32(source_starts[tile + 1] - first_source)
-        n_points = int32((target_starts[tile + 1] - first_target) * target_run)
-        has_group = group_starts[tile] + seat < group_starts[tile + 1]
-        group = group_starts[tile] + (seat if has_group else 0)
-        first, lane = firsts[group >> 5], group & WARP - 1
-        width = held_width if held_width else widths[group]
-        # As a count that isn't known when compiling, this keeps the repair a loop, and its registers free.
-        to_repair = int32(repairable[group] * members)
+        def find_group() -> tuple[Any, Any, Any]:
+            group = min(group_starts[tile] + seat, group_starts[tile + 1] - 1)
+            return group, firsts[group >> 5], group & WARP - 1
 
-        column = cuda.local.array(n_loads, uint32)
-        point, place = cuda.local.array(members, uint32), cuda.local.array(members, uint32)
-        held_slot = cuda.local.array(n_held, uint32)
-        held_weight = cuda.local.array((n_held, members), real)
-        fetched = cuda.local.array((n_loads, quad), real)
-        total = cuda.local.array((members, quad), real)
-        low, high = cuda.local.array(quad, real), cuda.local.array(quad, real)
-        valid, lost, before = cuda.local.array(quad, real), cuda.local.array(quad, real), cuda.local.array(quad, real)
+        def value_of(slot: Any, row: Any, u: int) -> Any:
+            if loads:
+                return shared[cell(slot) + uint32(u)]
+            if slot == VOID_SLOT:
+                return nan
+            at = row_start(row, u, n_source) + index(sources[source_starts[tile] + slot - 1]) * step
+            return ops.without_fills(source[at], fills, nan)
 
+        def fetch(row: Any) -> None:
+            for u in range(quad):
+                start = row_start(row, u, n_source)
+                for m in range(loads):
+                    fetched[m, u] = source[index(start + column[m])]
+
+        def stage() -> None:
+            magnitude = zero
+            for m in range(loads):
+                for u in range(quad):
+                    magnitude += abs(fetched[m, u])
+                    shared[cell(1 + seat) + uint32(m * groups * team * quad + u)] = fetched[m, u]
+            if not ops.is_ordinary(magnitude, fills):
+                for m in range(loads):
+                    for u in range(quad):
+                        screened = ops.without_fills(fetched[m, u], fills, nan)
+                        shared[cell(1 + seat) + uint32(m * groups * team * quad + u)] = screened
+
+        def repair(row: Any) -> None:
+            """Replace this thread's NaN results by the missing-value rule."""
+            # Looked up again, or these would tie up registers all through the fast path.
+            group, first, lane = find_group()
+            valid, lost = cuda.local.array(quad, real), cuda.local.array(quad, real)
+            for member in range(repairable[group] * members):
+                signed = False
+                for u in range(quad):
+                    total[0, u], valid[u], lost[u], low[u], high[u] = zero, zero, zero, infinity, -infinity
+                for k in range(SPARE_WIDTH if has_spare else widths[group]):
+                    if has_spare:
+                        n = member_entry((group - lane) * SPARE_WIDTH, lane, k, member, WARP, members)
+                        slot, weight = spare_slots[n], spare_weights[n]
+                    else:
+                        slot = slots[entry(first, lane, k, WARP)]
+                        weight = weights[member_entry(first, lane, k, member, WARP, members)]
+                    signed |= weight < -negligible
+                    for u in range(quad):
+                        tally = total[0, u], valid[u], lost[u], low[u], high[u]
+                        tally = ops.tally(tally, value_of(slot, row, u), weight, zero)
+                        total[0, u], valid[u], lost[u], low[u], high[u] = tally
+                for u in range(quad):
+                    tally = total[0, u], valid[u], lost[u], low[u], high[u]
+                    total[0, u] = ops.renormalised(tally, signed, least_share, negligible, nan)
+                at = cell(first_result + places[group * members + member])
+                for u in range(quad):
+                    low[u] = shared[at + uint32(u)]
+                for u in range(quad):
+                    shared[at + uint32(u)] = ops.where(low[u] == low[u], low[u], total[0, u])
+
+        def combine(row: Any, first: Any, lane: Any, width: Any) -> None:
+            for u in range(quad):
+                low[u], high[u] = infinity, -infinity
+                for member in range(members):
+                    total[member, u] = zero
+            for k in range(width):
+                for u in range(quad):
+                    if held_width:
+                        value = shared[held_slot[k] + uint32(u)]
+                    else:
+                        value = value_of(slots[entry(first, lane, k, WARP)], row, u)
+                    if clips:
+                        low[u], high[u] = ops.widened(low[u], high[u], value)
+                    for member in range(members):
+                        if held_width:
+                            weight = held_weight[k, member]
+                        else:
+                            weight = weights[member_entry(first, lane, k, member, WARP, members)]
+                        total[member, u] = value if picks else total[member, u] + weight * value
+            # A NaN or an infinity in the stencil reaches every member's sum, even through a weight of zero.
+            probe = zero
+            for u in range(quad):
+                probe += total[0, u] * zero
+            for member in range(members):
+                for u in range(quad):
+                    plain = total[member, u]
+                    shared[place[member] + uint32(u)] = ops.clipped(plain, low[u], high[u]) if clips else plain
+            if probe != probe and not picks:
+                repair(row)
+
+        def write(row: Any) -> None:
+            for member in range(members):
+                for u in range(quad):
+                    total[member, u] = shared[outgoing[member] + uint32(u)]
+            for u in range(quad):
+                start = row_start(row, u, n_target)
+                for member in range(members):
+                    result[index(start + point[member])] = total[member, u]
+
+        # Columns, points and rows past the end repeat the last one. Moving a value twice is much cheaper than a
+        # test round each load and store: with those the kernel took half as long again.
         for m in range(loads):
-            column[m] = sources[first_source + m * groups + seat] if m * groups + seat < n_columns else 0
+            n = min(source_starts[tile] + m * groups + seat, source_starts[tile + 1] - 1)
+            column[m] = index(sources[n]) * step if n >= 0 else index(0)
+        group, first, lane = find_group()
+        has_group = group_starts[tile] + seat == group
         for member in range(members):
-            n = min(member * groups + seat, n_points - 1)
-            point[member] = targets[first_target + n // target_run] + n % target_run
+            n = min(member * groups + seat, (target_starts[tile + 1] - target_starts[tile]) * target_run - 1)
+            point[member] = index(targets[target_starts[tile] + n // target_run] + n % target_run) * step
+            outgoing[member] = cell(first_result + n)
             place[member] = cell(first_result + places[group * members + member])
+        width = held_width if held_width else widths[group]
         for k in range(held_width):
             held_slot[k] = cell(slots[entry(first, lane, k, WARP)])
             for member in range(members):
@@ -133,100 +231,18 @@ def specialised(variant: Variant) -> Kernel:
             for u in range(quad):
                 shared[cell(VOID_SLOT) + uint32(u)] = nan
 
-        def value_of(slot: Any, row: Any, u: int) -> Any:
-            if loads:
-                return shared[cell(slot) + uint32(u)]
-            if slot == VOID_SLOT:
-                return nan
-            at = row_start(row, u, n_source) + sources[first_source + slot - 1] * step
-            return ops.without_fills(source[at], fills, nan)
-
-        # The first turn only fetches. After it, each pass's loads are in flight while the one before is summed.
-        for row in range(first_row - rows_a_pass, end_row, rows_a_pass):
-            if row >= first_row:
-                for m in range(loads):
-                    if m * groups + seat < n_columns:
-                        magnitude = abs(fetched[m, 0])
-                        for u in range(1, quad):
-                            magnitude += abs(fetched[m, u])
-                        if not ops.is_ordinary(magnitude, fills):
-                            for u in range(quad):
-                                fetched[m, u] = ops.without_fills(fetched[m, u], fills, nan)
-                        for u in range(quad):
-                            shared[cell(1 + m * groups + seat) + uint32(u)] = fetched[m, u]
-                cuda.syncthreads()
-            if row + rows_a_pass < end_row:
-                for u in range(quad):
-                    start = row_start(row + rows_a_pass, u, n_source)
-                    for m in range(loads):
-                        if m * groups + seat < n_columns:
-                            fetched[m, u] = source[start + int64(column[m]) * step]
-            if row < first_row:
-                continue
-
-            if has_group:
-                for u in range(quad):
-                    low[u], high[u] = infinity, -infinity
-                    for member in range(members):
-                        total[member, u] = zero
-                for k in range(width):
-                    for u in range(quad):
-                        if held_width:
-                            value = shared[held_slot[k] + uint32(u)]
-                        else:
-                            value = value_of(slots[entry(first, lane, k, WARP)], row, u)
-                        if clips:
-                            low[u], high[u] = ops.widened(low[u], high[u], value)
-                        for member in range(members):
-                            if held_width:
-                                weight = held_weight[k, member]
-                            else:
-                                weight = weights[member_entry(first, lane, k, member, WARP, members)]
-                            total[member, u] = value if picks else total[member, u] + weight * value
-                # A NaN in the stencil reaches every member's sum, even through a weight of zero.
-                probe = zero
-                for u in range(quad):
-                    probe += total[0, u]
-                for member in range(members):
-                    for u in range(quad):
-                        plain = total[member, u]
-                        shared[place[member] + uint32(u)] = ops.clipped(plain, low[u], high[u]) if clips else plain
-
-                if probe != probe and not picks:
-                    for member in range(to_repair):
-                        signed, at = False, cell(first_result + places[group * members + member])
-                        for u in range(quad):
-                            total[0, u], valid[u], lost[u], low[u], high[u] = zero, zero, zero, infinity, -infinity
-                        for k in range(SPARE_WIDTH if has_spare else widths[group]):
-                            if has_spare:
-                                n = member_entry((group - lane) * SPARE_WIDTH, lane, k, member, WARP, members)
-                                slot, weight = spare_slots[n], spare_weights[n]
-                            else:
-                                slot = slots[entry(first, lane, k, WARP)]
-                                weight = weights[member_entry(first, lane, k, member, WARP, members)]
-                            signed |= weight < -negligible
-                            for u in range(quad):
-                                tally = total[0, u], valid[u], lost[u], low[u], high[u]
-                                tally = ops.tally(tally, value_of(slot, row, u), weight, zero)
-                                total[0, u], valid[u], lost[u], low[u], high[u] = tally
-                        for u in range(quad):
-                            before[u] = shared[at + uint32(u)]
-                        for u in range(quad):
-                            tally = total[0, u], valid[u], lost[u], low[u], high[u]
-                            repaired = ops.renormalised(tally, signed, least_share, negligible, nan)
-                            total[0, u] = ops.where(before[u] == before[u], before[u], repaired)
-                        for u in range(quad):
-                            shared[at + uint32(u)] = total[0, u]
+        row = first_row
+        fetch(row)
+        while row < end_row:
+            stage()
+            # These loads are in flight while this pass is summed and written.
+            fetch(row + rows_a_pass)
             cuda.syncthreads()
-
-            for member in range(members):
-                for u in range(quad):
-                    total[member, u] = shared[cell(first_result + member * groups + seat) + uint32(u)]
-            for u in range(quad):
-                start = row_start(row, u, n_target)
-                for member in range(members):
-                    if member * groups + seat < n_points:
-                        result[start + int64(point[member]) * step] = total[member, u]
+            if has_group:
+                combine(row, first, lane, width)
+            cuda.syncthreads()
+            write(row)
+            row = int32(row + rows_a_pass)
 
     values = f"*{dtype.name}"
     tile_arrays = ["*int64", "*int32", "*int64", "*int32", "*int64", "*uint32", "*int32", "*int64", "*uint8"]

@@ -18,10 +18,12 @@ TUNE: dict = {}
 
 _SHARED_BYTES = 48 << 10
 """What every CUDA device gives a block without being asked."""
+_REGISTERS = 1 << 16
 _HELD_REGISTERS = 84
+_WORKING_REGISTERS = 64
 _LEVEL_TEAM = 8
 """Eight float32 levels fill a 32-byte sector of memory."""
-_BLOCKS_WANTED = 3000
+_BLOCKS_WANTED = 2000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Plan:
         # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
         passes = math.ceil(n_rows / rows_a_pass / math.ceil(TUNE.get("blocks", _BLOCKS_WANTED) / n_tiles))
         rows_a_block = max(passes, min(4, n_rows // rows_a_pass * n_tiles // 256)) * rows_a_pass
-        specialised(self.variant).launch(
+        huge = n_rows * max(self.n_source, self.n_target) >= 1 << 32
+        specialised(self.variant._replace(huge=True) if huge else self.variant).launch(
             n_tiles * math.ceil(n_rows / rows_a_block),
             *(source, result, *self.tiles, n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_block),
             ops.least_valid_share(min_valid),
@@ -63,22 +66,45 @@ def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
 
 
 def choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, Variant]:
+    """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
-    fitting = [n for n in (4, 2, 1) if 0 < stencils.width * (1 + n * dtype.itemsize // 4) <= _HELD_REGISTERS]
-    members = 1 if weights.operation == Operation.PICK else stencils.members(most=(fitting or [4])[0])
-    members = TUNE.get("members", members)
-    team = TUNE.get("team", team)
-    groups = TUNE.get("threads", 128 if team == 1 else 256) // team
-    most_loads = min(16, (_SHARED_BYTES // (team * QUAD_BYTES) - 1) // groups - members)
-    # A tile's rim adds about half again to its columns.
-    loads = min(most_loads, TUNE.get("loads", math.ceil(1.5 * members * stencils.columns_per_target + 1)))
-    run = TUNE.get("run", 8) if team == 1 and tiles.is_gridded(weights, 8) else 1
-    band = TUNE.get("band", 16 if stencils.columns_per_target > 0.2 else 8)
-    cut = tiles.cut(weights, TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP))
-    loads = math.ceil(int(np.diff(cut.source_starts).max()) / groups)
-    loads = max(loads, 1) if loads <= most_loads else 0
-    held_width = stencils.width if fitting and loads else 0
+    members, held_registers = _choose_members(weights, stencils)
+    # A tile's rim adds to its columns, and more so in the small tiles of a team.
+    loads = min(max(round((1.35 if team == 1 else 2) * members * stencils.columns_per_target), 1), 6)
+    loads = TUNE.get("loads", loads)
+    registers = held_registers + 5 * min(loads, 3) + _WORKING_REGISTERS
+    threads = TUNE.get("threads", 256 if registers <= 128 else 128)
+    groups = threads // team
+    run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
+    run = TUNE.get("run", run)
+    band = TUNE.get("band", 16 if team == 1 and 0.2 < stencils.columns_per_target < 3 else 8)
+    shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
+    cut = tiles.cut(weights, shape)
+    loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)
+    if (loads + members) * threads * QUAD_BYTES + team * QUAD_BYTES > _SHARED_BYTES or loads > 12:
+        cut, loads, held_registers = tiles.cut(weights, shape._replace(max_slots=1 << 31)), 0, 0
     return cut, Variant(
-        *(dtype.name, weights.operation, held_width, members, weights.spare is not None),
-        *(groups, team, point_last, loads, run, TUNE.get("resident", 1)),
+        dtype=dtype.name,
+        operation=weights.operation,
+        held_width=stencils.width if held_registers else 0,
+        members=members,
+        has_spare=weights.spare is not None,
+        groups=groups,
+        team=team,
+        point_last=point_last,
+        loads=loads,
+        target_run=run,
+        resident=TUNE.get("resident", _REGISTERS // (threads * registers)),
     )
+
+
+def _choose_members(weights: Weights, stencils: tiles.Stencils) -> tuple[int, int]:
+    """The size of a group, and the registers that hold its slots and weights: 0 where they don't fit."""
+    # Groups of four leave room for fewer threads, which pays only where they are nearly all full.
+    members = 1 if weights.operation == Operation.PICK else stencils.members(most=4 if stencils.sharing > 30 else 2)
+    members = TUNE.get("members", members)
+    for held in (members, max(members // 2, 1), 1):
+        registers = stencils.width * (1 + held * weights.values.itemsize // 4)
+        if 0 < registers <= _HELD_REGISTERS:
+            return held, registers
+    return stencils.members(most=4), 0

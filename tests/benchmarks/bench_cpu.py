@@ -1,0 +1,36 @@
+"""The CPU engine against SciPy's CSR product, making a new result each time."""
+
+from remapgpu.runtime import threads
+from tests.benchmarks.cases import main_case
+from tests.benchmarks.harness import WORKLOADS, dataset, faster, seconds, under
+
+
+def against_scipy(name):
+    spectral, values, matrix = (case := main_case(WORKLOADS[name], "spectral")).prepare("cpu")
+    default = main_case(WORKLOADS[name], "bounded").prepare("cpu")[0]
+    case.check(spectral.apply(values), matrix, values)
+    with threads.limit(2):
+        times = seconds(
+            lambda: spectral.apply(values), lambda: default.apply(values), lambda: case.product(matrix, values)
+        )
+    main = name in "AB"
+    faster(f"CPU, 2 cores, {name}, spectral", times[0], "SciPy", times[2], 6 if main else None)
+    faster(f"CPU, 2 cores, {name}, bounded", times[1], "SciPy", times[2], 5 if main else None)
+    if main and threads.count() > 2:
+        with threads.limit(1):
+            alone = seconds(lambda: spectral.apply(values), repeats=3)
+        together = seconds(lambda: spectral.apply(values))
+        faster(f"CPU, {threads.count()} cores, {name}, spectral", together, "1 core", alone, threads.count() // 2)
+
+
+def one_field():
+    ds = dataset(WORKLOADS["A"]._replace(fields=1)).isel(time=0, lev=0)
+    matrix, values = main_case(WORKLOADS["A"]._replace(fields=1), "spectral").prepare("cpu")[2], ds["F0"].values
+    ours, peer = seconds(ds.remap.to_grid, lambda: matrix @ values, repeats=50)
+    under("One 2-D ne30 field by the accessor (limit: twice SciPy + 2 ms)", ours * 1e3, "ms", 2e3 * peer + 2)
+
+
+def run():
+    for name in WORKLOADS:
+        against_scipy(name)
+    one_field()

@@ -83,10 +83,11 @@ def tally(so_far: tuple[Any, ...], value: Any, weight: Any, zero: Any) -> tuple[
 
 
 @helper
-def renormalised(so_far: tuple[Any, ...], signed: bool, least_share: Any, negligible: Any, nan: Any) -> Any:
+def renormalised(so_far: tuple[Any, ...], signed: bool, clips: bool, least_share: Any, tiny: Any, nan: Any) -> Any:
     """A target's value beside missing data. Signed weights can't be renormalised: they may sum to nothing."""
     total, valid, lost, low, high = so_far
+    untouched = clipped(total, low, high) if clips else total
     if signed:
-        return where(lost > negligible, nan, total)
-    enough = (valid > negligible) & (valid >= least_share * (valid + lost))
-    return where(lost > negligible, where(enough, clipped(total / valid, low, high), nan), total)
+        return where(lost > tiny, nan, untouched)
+    enough = (valid > tiny) & (valid >= least_share * (valid + lost))
+    return where(lost > tiny, where(enough, clipped(total / valid, low, high), nan), untouched)

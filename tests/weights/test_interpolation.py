@@ -84,7 +84,7 @@ def test_bounded_on_gauss_nodes_keeps_the_range_beside_missing_data():
     values = np.where(noise(grid.size, seed=1) > 1.5, np.nan, noise(grid.size) > 0)
     result = at_points("bounded", grid, values)
     assert np.isfinite(result).mean() > 0.9
-    assert (np.nanmin(result), np.nanmax(result)) == pytest.approx((0, 1), abs=1e-15)
+    assert (np.nanmin(result), np.nanmax(result)) == (0, 1)
 
 
 @pytest.mark.parametrize("periodic", ["", "x"])

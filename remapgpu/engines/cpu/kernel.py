@@ -214,7 +214,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                                 value = load(stage + slot * size_of(vector), vector)
                                 tally = ops.tally(tally, value, repair_weights[n], zero)
                                 signed |= repair_weights[n] < -negligible
-                            repaired = ops.renormalised(tally, signed, least_share, negligible, nan)
+                            repaired = ops.renormalised(tally, signed, clips, least_share, negligible, nan)
                             store(at, ops.where(plain == plain, plain, repaired))
 
                 table = np.int64(target_rows.ctypes.data) + 8 * row

@@ -164,7 +164,7 @@ def specialised(variant: Variant) -> Kernel:
                         total[0, u], valid[u], lost[u], low[u], high[u] = tally
                 for u in range(quad):
                     tally = total[0, u], valid[u], lost[u], low[u], high[u]
-                    total[0, u] = ops.renormalised(tally, signed, least_share, negligible, nan)
+                    total[0, u] = ops.renormalised(tally, signed, clips, least_share, negligible, nan)
                 at = cell(first_result + places[group * members + member])
                 for u in range(quad):
                     low[u] = shared[at + uint32(u)]

@@ -20,11 +20,11 @@ _STALE_KEYS = frozenset(
 _KEEPS_RANGE = ("bounded", "bilinear", "nearest", "conservative")
 
 
-def decoded(variable: xr.Variable, recipe: Recipe) -> xr.Variable:
-    """The variable as if it had been opened with `mask_and_scale`. Integers that are only picked stay as they are."""
+def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
+    """The variable as if it had been opened with `mask_and_scale`. Integers that `recipe` picks stay as they are."""
     declared = {key: variable.attrs[key] for key in (*_FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
     packed = "scale_factor" in declared or "add_offset" in declared
-    if not declared or (not packed and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
+    if not declared or (not packed and recipe and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
         return variable
     if variable.dtype.kind == "f" and not packed and _engines_know(declared, variable.dtype):
         variable = variable.copy(deep=False)
@@ -52,9 +52,9 @@ def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
 
 
 def result_metadata(
-    variable: xr.Variable, recipe: Recipe, dropped: Collection[Hashable], has_area: bool
+    variable: xr.Variable, recipe: Recipe, dropped: Collection[Hashable], has_area: bool, is_plain: bool
 ) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """The attributes and the encoding of a decoded variable's result."""
+    """The attributes and the encoding of a decoded variable's result. New levels and turning may leave its range."""
     attrs = variable.attrs | {"remap_method": recipe.method}
     encoding = {key: value for key, value in variable.encoding.items() if key not in _STALE_KEYS}
     if kept := [name for name in str(attrs.pop("coordinates", "")).split() if name not in dropped]:
@@ -66,10 +66,14 @@ def result_metadata(
     if all(key in encoding for key in _FILL_KEYS) and encoding["_FillValue"] is not None:
         # Both now stand for NaN, and xarray refuses to write two that differ.
         encoding["missing_value"] = encoding["_FillValue"]
-    elif np.size(encoding.get("missing_value")) > 1:
+    elif np.size(encoding.get("missing_value", 0)) > 1:
         encoding["missing_value"] = encoding["missing_value"][0]
     stored = np.dtype(encoding.get("dtype", variable.dtype))
-    if stored.kind in "iub" and variable.dtype.kind in "iubf" and not _still_fits(variable, recipe, stored):
+    if (
+        stored.kind in "iub"
+        and variable.dtype.kind in "iubf"
+        and not (is_plain and _still_fits(variable, recipe, stored))
+    ):
         if "scale_factor" in encoding or "add_offset" in encoding:
             attrs = {key: _unpacked(value, encoding) if key in _VALID_KEYS else value for key, value in attrs.items()}
         encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *_FILL_KEYS, *_PACKING_KEYS)}

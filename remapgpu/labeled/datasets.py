@@ -1,13 +1,15 @@
 """Take a Dataset or a DataArray apart into fields, and put the results together again."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, cast
 
 import xarray as xr
 
 from remapgpu.errors import RemapError
-from remapgpu.labeled import conventions, fields, methods, truncation
+from remapgpu.labeled import conventions, methods, planning, truncation, values
+from remapgpu.labeled.columns import Columns
 from remapgpu.labeled.fields import Field
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
@@ -51,50 +53,126 @@ class Parts:
 
 def plan_fields(parts: Parts, horizontals: list[Horizontal], recipe_for: RecipeFor, options: Options) -> list[Field]:
     """A field for each variable that lies on a source grid and doesn't merely describe it."""
-    dropped = _dropped(horizontals)
+    return _plan(parts, horizontals, recipe_for, options)[0]
+
+
+def remap(
+    parts: Parts, horizontals: list[Horizontal], target: LabeledTarget, recipe_for: RecipeFor, options: Options
+) -> Any:
+    planned, dropped = _plan(parts, horizontals, recipe_for, options)
+    coordinates = target.coordinates()
+    cells = target.cell_variables("nbnd" if parts.whole.sizes.get("nbnd", 2) == 2 else "cell_nbnd")
+    taken = parts.variables.keys() - dropped
+    cells = {name: cells[name] for name in cells if name not in taken and (name == "gw" or not parts.lone)}
+    for name, coordinate in coordinates.items():
+        if f"{name}_bnds" in cells:
+            coordinate.attrs["bounds"] = f"{name}_bnds"
+    return _run(parts, planned, dropped, target.dims, coordinates, cells, options)
+
+
+def require_levels(parts: Parts, options: Options) -> None:
+    """Only for one call: a Remapper may be given the surface fields of a file by themselves."""
+    if options.levels is None:
+        return
+    columns = Columns(parts.variables, options)
+    if all(columns.axes.isdisjoint(parts.variables[key].dims) for key in parts.variables.keys() - columns.describing):
+        raise RemapError(
+            f"{options.levels.name}= needs fields on levels, but the data has none: its axes are "
+            f"{dict(parts.whole.sizes)}. Leave it out, or rename the level axis to 'lev'."
+        )
+
+
+def is_single_column(parts: Parts, options: Options) -> bool:
+    return options.levels is not None and Columns(parts.variables, options).is_single
+
+
+def remap_column(parts: Parts, options: Options) -> Any:
+    """Put data that has no horizontal axis on new levels."""
+    nowhere, staying = Horizontal((), (), cast(Any, None)), cast(Recipe, _Staying())
+    planned, dropped = _plan(parts, [nowhere], lambda *_: staying, options)
+    return _run(parts, planned, dropped, (), {}, {}, options)
+
+
+class _Staying:
+    """The recipe of a single column, which goes nowhere."""
+
+    token = method = "none"
+    n_source = 1
+    target = SimpleNamespace(shape=())
+
+
+def _plan(
+    parts: Parts, horizontals: list[Horizontal], recipe_for: RecipeFor, options: Options
+) -> tuple[list[Field], set[Hashable]]:
+    """The fields, and the names that have no place in the result."""
+    columns = Columns(parts.variables, options) if options.levels else None
+    dropped = {name for horizontal in horizontals for name in horizontal.own_variables}
+    if columns:
+        dropped |= columns.describing | {source.terms[0].name for source in columns.fields} & set(parts.whole.coords)
     planned = []
     for key, variable in parts.variables.items():
         on = [horizontal for horizontal in horizontals if all(dim in variable.dims for dim in horizontal.dims)]
-        if not on or key in dropped:
+        if not on or key in dropped or not (on[0].dims or (columns and columns.axes.intersection(variable.dims))):
             continue
         if len(on) > 1 or len(set(variable.dims)) < variable.ndim:
             raise RemapError(f"{key!r} has a repeated or a second horizontal axis: {variable.dims}. Drop it first.")
         continuous = methods.is_continuous(variable)
         method = methods.requested(options.method, parts.name_of(key), continuous, alone=key == _VALUES)
         recipe = recipe_for(on[0], method, continuous)
-        planned.append(Field(key, conventions.decoded(variable, recipe), on[0], recipe))
-    return planned
+        field = Field(key, conventions.decoded(variable, recipe), on[0], recipe)
+        planned.append(planning.with_levels(field, columns, parts.name_of) if columns else field)
+    if columns:
+        # A profile with no horizontal axis comes through, and keeps its levels' labels.
+        through = parts.variables.keys() - dropped - {field.name for field in planned}
+        dropped -= columns.axes & {dim for key in through for dim in parts.variables[key].dims}
+    return planning.with_vectors(planned, parts.variables, options, parts.name_of), dropped
 
 
-def remap(
-    parts: Parts, horizontals: list[Horizontal], target: LabeledTarget, recipe_for: RecipeFor, options: Options
+def _run(
+    parts: Parts,
+    fields: list[Field],
+    dropped: set[Hashable],
+    target_dims: tuple[Hashable, ...],
+    coordinates: dict[Hashable, xr.Variable],
+    cells: dict[Hashable, xr.Variable],
+    options: Options,
 ) -> Any:
-    planned = {field.name: field for field in plan_fields(parts, horizontals, recipe_for, options)}
-    dropped = _dropped(horizontals)
+    planned = {field.name: field for field in fields}
     kept = {key: variable for key, variable in parts.variables.items() if key not in dropped}
-    coordinates = target.coordinates()
-    _check_names(kept, planned, coordinates.keys() | set(target.dims))
-    cells = target.cell_variables("nbnd" if parts.whole.sizes.get("nbnd", 2) == 2 else "cell_nbnd")
-    cells = {name: cells[name] for name in cells if name not in kept and (name == "gw" or not parts.lone)}
-    for name, coordinate in coordinates.items():
-        if f"{name}_bnds" in cells:
-            coordinate.attrs["bounds"] = f"{name}_bnds"
-
-    results = fields.remap(list(planned.values()), options)
+    if options.levels and any(field.column for field in fields):
+        if options.levels.name in {*coordinates, *target_dims}:
+            raise RemapError(f"The points have a coordinate {options.levels.name!r}, as the levels will. Drop theirs.")
+        coordinates = coordinates | {options.levels.name: options.levels.coordinate()}
+    _check_names(kept, planned, coordinates.keys() | set(target_dims))
+    results = values.remap(fields, options)
     for key, field in planned.items():
-        attrs, encoding = conventions.result_metadata(field.variable, field.recipe, dropped, "area" in cells)
-        dims = field.around(field.other_dims, target.dims)
+        attrs, encoding = conventions.result_metadata(
+            field.variable, field.recipe, dropped, "area" in cells, field.is_plain
+        )
+        dims = field.around(list(field.new_sizes), target_dims)
         kept[key] = xr.Variable(dims, results[key], attrs, encoding)
+        if not field.is_plain:
+            kept[key] = _described(kept[key], field, parts, target_dims)
     return _assemble(parts, kept, coordinates, cells)
 
 
-def _dropped(horizontals: list[Horizontal]) -> frozenset[Hashable]:
-    return frozenset().union(*(horizontal.own_variables for horizontal in horizontals))
+def _described(result: xr.Variable, field: Field, parts: Parts, target_dims: tuple[Hashable, ...]) -> xr.Variable:
+    """Record the other steps, and give a north component back its own order of axes."""
+    if field.column:
+        result.attrs["remap_vertical_method"] = "nearest" if field.picks_level else field.column.search.method
+    if field.vector:
+        result.attrs["remap_vector"] = " ".join(str(parts.name_of(name)) for name in field.vector.names)
+    own = parts.variables[field.name]
+    if own.ndim != field.variable.ndim or own.dims == field.variable.dims:
+        return result
+    as_given = replace(field, variable=own)
+    return result.transpose(*as_given.around(list(as_given.new_sizes), target_dims))
 
 
 def _check_names(kept: Mapping[Hashable, xr.Variable], planned: Mapping[Hashable, Field], taken: set[Hashable]) -> None:
     for key, variable in kept.items():
-        if clashes := taken & {key, *(planned[key].other_dims if key in planned else variable.dims)}:
+        dims = set(planned[key].other_dims) - planned[key].whole_dims if key in planned else variable.dims
+        if clashes := taken & {key, *dims}:
             name = clashes.pop()
             raise RemapError(
                 f"The target needs the name {name!r}, but the data's {key!r} already uses it. "
@@ -113,9 +191,9 @@ def _assemble(
     indexes = {name: index for name, index in whole.xindexes.items() if kept.get(name) is parts.variables[name]}
     old = xr.Coordinates({name: kept.pop(name) for name in whole.coords if name in kept}, indexes)
     if isinstance(whole, xr.DataArray):
-        values = kept[_VALUES]
-        array = xr.DataArray(values, old.assign(coordinates | cells), name=whole.name, attrs=values.attrs)
-        array.encoding = values.encoding
+        result = kept[_VALUES]
+        array = xr.DataArray(result, old.assign(coordinates | cells), name=whole.name, attrs=result.attrs)
+        array.encoding = result.encoding
         return array
     dataset = xr.Dataset(kept | cells, old.assign(coordinates), attrs=dict(whole.attrs))
     if "unlimited_dims" in whole.encoding:

@@ -1,7 +1,7 @@
-"""Remap the values of variables: at once, in slabs from a file, or as a Dask graph."""
+"""A variable with everything that its result depends on, and how each piece of that is read."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,126 +9,134 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.engines import dispatch
-from remapgpu.engines.arrays import as_array, is_on_device
-from remapgpu.engines.cpu.engine import empty
+from remapgpu.grids.frames import Frames
+from remapgpu.labeled.blocks import Steps
+from remapgpu.labeled.columns import Column, Term
 from remapgpu.labeled.horizontal import Horizontal
-from remapgpu.labeled.options import Options
+from remapgpu.labeled.underground import Underground
+from remapgpu.labeled.vectors import Vector
 from remapgpu.weights.recipe import Recipe
 
-SLAB_BYTES = 64 << 20
-"""The most that is read from a file at a time."""
+Slab = Mapping[Hashable, slice]
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """Its arrays have the variable's axes, but with the horizontal ones as one. A single column gains that one."""
+
     name: Hashable
     variable: xr.Variable
     horizontal: Horizontal
     recipe: Recipe
+    column: Column | None = None
+    picks_level: bool = False
+    underground: Underground | None = None
+    vector: Vector | None = None
+    frames: Frames | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only goes across."""
+        return self.column is None and self.vector is None
 
     @property
     def axis(self) -> int:
         """Where the first horizontal axis stands, and so where the target's axes will."""
-        return min(map(self.variable.dims.index, self.horizontal.dims))
+        return min(map(self.variable.dims.index, self.horizontal.dims), default=0)
 
     @property
     def other_dims(self) -> list[Hashable]:
         return [dim for dim in self.variable.dims if dim not in self.horizontal.dims]
 
-    def around(self, others: Sequence[Any], horizontal: Sequence[Any]) -> tuple[Any, ...]:
-        """Something for each other axis, with `horizontal` in the place of the horizontal axes."""
-        return (*others[: self.axis], *horizontal, *others[self.axis :])
+    @property
+    def whole_dims(self) -> set[Hashable]:
+        """The other axes that can't be cut."""
+        return {each.dim for each in (self.column, self.vector) if each} - {None}
+
+    @property
+    def new_sizes(self) -> dict[Hashable, int]:
+        """The other axes of the result."""
+        sizes = dict(zip(self.variable.dims, self.variable.shape, strict=True))
+        if self.column is None:
+            return {dim: sizes[dim] for dim in self.other_dims}
+        new = self.column.levels.name, len(self.column.levels.values)
+        return dict(new if dim == self.column.dim else (dim, sizes[dim]) for dim in self.other_dims)
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        return self.around([self.variable.sizes[dim] for dim in self.other_dims], self.recipe.target.shape)
+        return self.around(list(self.new_sizes.values()), self.recipe.target.shape)
 
     @property
     def result_dtype(self) -> np.dtype:
-        return dispatch.result_dtype(self.recipe, self.variable.dtype)
+        dtype = self.variable.dtype
+        return dispatch.result_dtype(self.recipe, dtype if self.is_plain or dtype.kind == "f" else np.dtype("f8"))
+
+    @property
+    def steps(self) -> Steps:
+        if self.is_plain:
+            return Steps(self.axis)
+        dims = self.around(self.other_dims, [self.horizontal])
+        level, component = (
+            dims.index(each.dim) if each and each.dim is not None else None for each in (self.column, self.vector)
+        )
+        return Steps(self.axis, level, self.picks_level, self.underground and self.underground.quantity, component)
+
+    @property
+    def search_dims(self) -> tuple[Hashable, ...]:
+        """The axes of its column's places. Fields with the same ones share them."""
+        assert self.column is not None
+        wanted = {self.column.dim, *self.column.dims, *self.horizontal.dims}
+        return tuple(dim for dim in self.variable.dims if dim in wanted)
+
+    @property
+    def ground_terms(self) -> tuple[Term, ...]:
+        return self.underground.terms if self.underground else ()
+
+    def around(self, others: Sequence[Any], horizontal: Sequence[Any]) -> tuple[Any, ...]:
+        """Something for each other axis, with `horizontal` in the place of the horizontal axes."""
+        axis = self.axis
+        return (*others[:axis], *horizontal, *others[axis:])
 
     def flattened(self, data: Any) -> Any:
         """The variable's data, or a slab of it, with its horizontal axes as one."""
         if len(self.horizontal.dims) == 1:
             return data
-        dims = self.variable.dims
+        dims, axis = self.variable.dims, self.axis
         data = data.transpose([dims.index(dim) for dim in self.around(self.other_dims, self.horizontal.dims)])
-        after = data.shape[self.axis + len(self.horizontal.dims) :]
-        return data.reshape(*data.shape[: self.axis], math.prod(self.horizontal.shape), *after)
+        end = axis + len(self.horizontal.dims)
+        return data.reshape((*data.shape[:axis], math.prod(data.shape[axis:end]), *data.shape[end:]))
+
+    def aligned(self, term: Term, data: Any) -> Any:
+        """A term's data, ready to broadcast against the field's. Its own level axis stands at the field's."""
+        assert self.column is not None
+        own = [dim if dim in self.variable.dims else self.column.dim for dim in term.variable.dims]
+        data = data.transpose([own.index(dim) for dim in self.variable.dims if dim in own])
+        data = data[tuple(slice(None) if dim in own else None for dim in self.variable.dims)]
+        if not set(own).isdisjoint(self.horizontal.dims) and not set(own).issuperset(self.horizontal.dims):
+            whole = dict(zip(self.horizontal.dims, self.horizontal.shape, strict=True))
+            data = np.broadcast_to(data, tuple(map(whole.get, self.variable.dims, data.shape)))
+        return self.flattened(data if term.factor == 1 else data * term.factor)
+
+    def adopted(self, places: Any, other: "Field") -> Any:
+        """The places that were found for `other`, with this field's axes."""
+        if other.variable.dims == self.variable.dims:
+            return places
+        shared = {*self.search_dims, self.horizontal}
+        theirs, mine = (each.around(each.other_dims, [self.horizontal]) for each in (other, self))
+        places = places[tuple(slice(None) if dim in shared else 0 for dim in theirs)]
+        return places[tuple(slice(None) if dim in shared else None for dim in mine)]
 
 
-def remap(fields: Sequence[Field], options: Options) -> dict[Hashable, Any]:
-    """The result of each field, as the same kind of array."""
-    lazy = [field for field in fields if field.variable.chunks is not None]
-    eager = [field for field in fields if field.variable.chunks is None]
-    # Counting what is on the device too would refuse only jobs past both memories.
-    dispatch.require_memory(
-        sum(math.prod(field.result_shape) * field.result_dtype.itemsize for field in eager if not _on_device(field))
-    )
-    results = {}
-    if lazy:
-        from remapgpu.labeled.graph import remap_lazily
-
-        results = remap_lazily(lazy, options)
-    for batch in _batches(eager):
-        jobs = []
-        for field, slab in batch:
-            data, out = field.variable.data if slab is None else None, None
-            if slab is not None:
-                if field.name not in results:
-                    results[field.name] = empty(field.result_shape, field.result_dtype)
-                data = field.variable.isel(dict(zip(field.other_dims, slab, strict=True))).data
-                out = results[field.name][field.around(slab, [slice(None)] * len(field.recipe.target.shape))]
-            jobs.append(dispatch.Job(field.flattened(as_array(data)), field.axis, out))
-        remapped = dispatch.remap(batch[0][0].recipe, jobs, options.backend, options.min_valid)
-        for (field, _), result in zip(batch, remapped, strict=True):
-            results.setdefault(field.name, result)
-    return results
+def together(fields: Sequence[Field]) -> list[tuple[Field, ...]]:
+    """Each field alone, but a vector's east with its north."""
+    by_name = {field.name: field for field in fields}
+    return [
+        tuple(by_name[name] for name in field.vector.names) if field.vector else (field,)
+        for field in fields
+        if field.vector is None or field.name == field.vector.names[0]
+    ]
 
 
-def _in_memory(field: Field) -> bool:
-    # xarray has no public way to ask. Reading `.data` would load the whole variable and leave it in the input.
-    return bool(field.variable._in_memory) or is_on_device(field.variable._data)
-
-
-def _on_device(field: Field) -> bool:
-    return _in_memory(field) and is_on_device(field.variable.data)
-
-
-def _batches(fields: Sequence[Field]) -> Iterator[list[tuple[Field, tuple[slice, ...] | None]]]:
-    """Fields, or slabs of those still in a file, that share weights and can go to an engine together."""
-    by_recipe: dict[str, list[Field]] = {}
-    for field in fields:
-        by_recipe.setdefault(field.recipe.token, []).append(field)
-    for alike in by_recipe.values():
-        batch: list[tuple[Field, tuple[slice, ...] | None]] = [(field, None) for field in alike if _in_memory(field)]
-        to_read = 0
-        for field in (field for field in alike if not _in_memory(field)):
-            shape = [field.variable.sizes[dim] for dim in field.other_dims]
-            row_bytes = field.recipe.n_source * field.variable.dtype.itemsize
-            for slab in slabs(shape, SLAB_BYTES // row_bytes):
-                size = row_bytes * math.prod(each.stop - each.start for each in slab)
-                if batch and to_read + size > SLAB_BYTES:
-                    yield batch
-                    batch, to_read = [], 0
-                batch.append((field, slab))
-                to_read += size
-        if batch:
-            yield batch
-
-
-def slab_shape(shape: Sequence[int], most: int) -> list[int]:
-    """The block of at most `most` elements, and at least one, that cuts the outermost axes first and evenly."""
-    block = []
-    for n, length in enumerate(shape):
-        fitting = max(most // max(math.prod(shape[n + 1 :]), 1), 1)
-        block.append(max(math.ceil(length / max(math.ceil(length / fitting), 1)), 1))
-    return block
-
-
-def slabs(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
-    block = slab_shape(shape, most)
-    for index in np.ndindex(*(max(math.ceil(length / step), 1) for length, step in zip(shape, block, strict=True))):
-        yield tuple(
-            slice(n * step, min((n + 1) * step, length)) for n, step, length in zip(index, block, shape, strict=True)
-        )
+def inputs(group: tuple[Field, ...]) -> list[xr.Variable]:
+    terms = (*group[0].column.terms, *group[0].ground_terms) if group[0].column else ()
+    return [field.variable for field in group] + [term.variable for term in terms]

@@ -1,64 +1,154 @@
-"""The Dask graph: one task for each chunk of each field, and one small shared key for each set of weights."""
+"""The Dask graph: a task for each chunk of each field, and of each search that fields share.
+
+Weights and frames are each one small key. As an argument, they would be copied into every task.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.utils import parse_bytes
 
 from remapgpu.engines import dispatch
 from remapgpu.engines.arrays import as_array, module_of
-from remapgpu.labeled.fields import Field, slab_shape
+from remapgpu.grids.frames import Frames
+from remapgpu.labeled import blocks
+from remapgpu.labeled.columns import Term
+from remapgpu.labeled.fields import Field
 from remapgpu.labeled.options import Options
 from remapgpu.runtime import cache, threads
+from remapgpu.runtime.slabs import slab_shape
+from remapgpu.vertical.columns import Search
 from remapgpu.weights.recipe import Recipe
 
-
-def remap_lazily(fields: Sequence[Field], options: Options) -> dict[Hashable, Any]:
-    recipes = {field.recipe.token: field.recipe for field in fields}
-    # As a key, a recipe is sent once. As an argument it would be copied into every task.
-    keys = {
-        token: dask.delayed(recipe, name=f"remap-recipe-{token}", traverse=False) for token, recipe in recipes.items()
-    }
-    chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
-    return {field.name: _remap_field(field, keys[field.recipe.token], chunk_bytes, options) for field in fields}
+Chunks = dict[Hashable, tuple[int, ...]]
 
 
-def _remap_chunk(chunk: Any, recipe: Recipe, axis: int, backend: str, min_valid: float) -> Any:
-    with threads.limit(1):
-        return dispatch.remap(recipe, [dispatch.Job(as_array(chunk), axis)], backend, min_valid)[0]
+def remap_lazily(groups: Sequence[tuple[Field, ...]], options: Options) -> dict[Hashable, Any]:
+    graph = _Graph(options)
+    return {field.name: array for group in groups for field, array in zip(group, graph.remap(group), strict=True)}
 
 
-def _remap_field(field: Field, recipe: Any, chunk_bytes: int, options: Options) -> Any:
-    data, axis, shape = field.flattened(_rechunked(field, chunk_bytes)), field.axis, field.recipe.target.shape
-    settings = axis, options.backend, options.min_valid
-    indices = list(range(data.ndim))
-    added = {data.ndim + n: length for n, length in enumerate(shape[1:])}
-    result_indices = [*indices[: axis + 1], *added, *indices[axis + 1 :]]
-    return da.blockwise(
-        *(_remap_chunk, result_indices, data, indices, recipe, None),
-        *(part for setting in settings for part in (setting, None)),
-        name=f"remap-{cache.token(data.name, field.recipe.token, settings)}",
-        new_axes=added,
-        adjust_chunks={axis: shape[0]},
-        align_arrays=False,
-        meta=module_of(data._meta).empty((0,) * len(result_indices), field.result_dtype),
-    )
+class _Locate(NamedTuple):
+    search: Search
+    axis: int
+    backend: str
+
+    def __call__(self, *terms: Any) -> Any:
+        with threads.limit(1):
+            return blocks.locate(*self, *terms)
 
 
-def _rechunked(field: Field, chunk_bytes: int) -> Any:
-    """Whole horizontal axes, and the other chunks as they were, but split where they would grow too large."""
-    data = field.variable.data
-    old = dict(zip(field.variable.dims, data.chunks, strict=True))
-    row_bytes = max(math.prod(field.recipe.target.shape), field.recipe.n_source) * field.result_dtype.itemsize
-    largest = [max(old[dim]) for dim in field.other_dims]
-    # A chunk that the user made this large already is theirs to keep.
-    allowed = max(chunk_bytes, math.prod(data.chunksize) * data.dtype.itemsize)
-    steps = dict(zip(field.other_dims, slab_shape(largest, allowed // row_bytes), strict=True))
-    chunks = tuple(_split(sizes, steps[dim]) if dim in steps else (sum(sizes),) for dim, sizes in old.items())
-    return data if chunks == data.chunks else data.rechunk(chunks)
+class _Remap(NamedTuple):
+    steps: blocks.Steps
+    n_values: int
+    dtype: np.dtype
+    backend: str
+    min_valid: float
+
+    def __call__(self, recipe: Recipe, frames: Frames | None, *arrays: Any) -> Any:
+        """From the values, then any places and ground: one result, or a vector's two along a new first axis."""
+        values, ground = tuple(map(as_array, arrays[: self.n_values])), arrays[self.n_values + 1 :]
+        level_axis = self.steps.level_axis
+        places: Any = None if level_axis is None else arrays[self.n_values]
+        stacked: Any = [None]
+        if frames is not None or places is not None:
+            shape = list(values[0].shape)
+            if level_axis is not None:
+                shape[level_axis] = places.shape[level_axis]
+            result_shape = dispatch.result_shape(recipe, tuple(shape), self.steps.axis)
+            stacked = blocks.allocate((self.n_values, *result_shape), self.dtype, values[0])
+        with threads.limit(1):
+            block = blocks.Block(self.steps, values, tuple(stacked), frames, places, ground)
+            (results,) = blocks.remap(recipe, [block], self.backend, self.min_valid)
+        return results[0] if self.n_values == 1 else stacked
+
+
+class _Graph:
+    def __init__(self, options: Options) -> None:
+        self.options, self.chunk_bytes = options, parse_bytes(dask.config.get("array.chunk-size"))
+        self.keys: dict[str, Any] = {}
+        self.searches: dict[Hashable, tuple[Any, Field]] = {}
+
+    def remap(self, group: tuple[Field, ...]) -> list[Any]:
+        field, chunks = group[0], self._chunks(group[0])
+        arrays = [field.flattened(_chunked(each.variable, chunks)) for each in group]
+        if field.column:
+            arrays += [self._places(field, chunks), *self._terms(field, field.ground_terms, chunks)]
+        dtype = np.result_type(*(each.result_dtype for each in group))
+        task = _Remap(field.steps, len(group), dtype, self.options.backend, self.options.min_valid)
+        axis, shape, indices = field.axis, field.recipe.target.shape, list(range(arrays[0].ndim))
+        across = {len(indices) + n: length for n, length in enumerate(shape[1:])}
+        stack = {-1: 2} if len(group) == 2 else {}
+        result_indices = [*stack, *indices[: axis + bool(shape)], *across, *indices[axis + 1 :]]
+        lengths: dict[int | None, int] = {axis: shape[0]} if shape else {}
+        if field.column:
+            lengths[task.steps.level_axis] = len(field.column.levels.values)
+        names = [each.name for each in arrays]
+        result = da.blockwise(
+            *(task, result_indices, self._key(field.recipe), None, self._key(field.frames), None),
+            *(part for array in arrays for part in (array, indices)),
+            name=f"remap-{cache.token(names, field.recipe.token, field.frames and field.frames.token, task)}",
+            new_axes=across | stack,
+            adjust_chunks=lengths,
+            align_arrays=False,
+            concatenate=None if shape else True,
+            meta=module_of(arrays[0]._meta).empty((0,) * len(result_indices), dtype),
+        )
+        return [result[n].astype(each.result_dtype) for n, each in enumerate(group)] if stack else [result]
+
+    def _key(self, shared: Recipe | Frames | None) -> Any:
+        if shared is not None and shared.token not in self.keys:
+            self.keys[shared.token] = dask.delayed(shared, name=f"remap-recipe-{shared.token}", traverse=False)
+        return shared and self.keys[shared.token]
+
+    def _terms(self, field: Field, terms: Sequence[Term], chunks: Chunks) -> list[Any]:
+        cut = {dim: sizes for dim, sizes in chunks.items() if dim not in field.whole_dims}
+        return [field.aligned(term, _chunked(term.variable, cut)) for term in terms]
+
+    def _places(self, field: Field, chunks: Chunks) -> Any:
+        column, axis = field.column, field.steps.level_axis
+        assert column is not None and axis is not None
+        key = column, *((dim, chunks[dim]) for dim in field.search_dims)
+        if key not in self.searches:
+            terms, backend = self._terms(field, column.terms, chunks), self.options.backend
+            indices = list(range(terms[0].ndim))
+            broadcast = {n: max((term.chunks[n] for term in terms), key=lambda sizes: sizes != (1,)) for n in indices}
+            places = da.blockwise(
+                *(_Locate(column.search, axis, backend), indices),
+                *(part for term in terms for part in (term, indices)),
+                name=f"locate-{cache.token([term.name for term in terms], column.search.token, axis, backend)}",
+                adjust_chunks=broadcast | {axis: len(column.levels.values)},
+                align_arrays=False,
+                meta=np.empty((0,) * len(indices)),
+            )
+            self.searches[key] = places, field
+        return field.adopted(*self.searches[key])
+
+    def _chunks(self, field: Field) -> Chunks:
+        """Whole columns and horizontal axes, and the other chunks as they were, but split where they would grow."""
+        variable, whole = field.variable, field.whole_dims
+        old = dict(zip(variable.dims, variable.chunks or [(size,) for size in variable.shape], strict=True))
+        row_bytes = max(math.prod(field.recipe.target.shape), field.recipe.n_source) * field.result_dtype.itemsize
+        if field.column:
+            row_bytes *= max(variable.sizes[field.column.dim], len(field.column.levels.values))
+        largest = {dim: max(old[dim]) for dim in field.other_dims if dim not in whole}
+        # A chunk that the user made this large already is theirs to keep.
+        theirs = math.prod(map(max, old.values())) * variable.dtype.itemsize if variable.chunks else 0
+        steps = slab_shape(list(largest.values()), max(self.chunk_bytes, theirs) // row_bytes)
+        cut = {dim: _split(old[dim], step) for dim, step in zip(largest, steps, strict=True)}
+        return {dim: cut.get(dim, (sum(sizes),)) for dim, sizes in old.items()}
+
+
+def _chunked(variable: Any, chunks: Chunks) -> Any:
+    """Axes that `chunks` doesn't name are whole."""
+    wanted = tuple(chunks.get(dim, (size,)) for dim, size in zip(variable.dims, variable.shape, strict=True))
+    if variable.chunks is None:
+        variable = variable.to_base_variable().chunk(dict(zip(variable.dims, wanted, strict=True)))
+    return variable.data if variable.data.chunks == wanted else variable.data.rechunk(wanted)
 
 
 def _split(sizes: tuple[int, ...], step: int) -> tuple[int, ...]:

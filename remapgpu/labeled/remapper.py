@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import as_array, is_on_device
-from remapgpu.errors import RemapError
+from remapgpu.errors import GridError, RemapError
 from remapgpu.grids.grid import Grid
-from remapgpu.labeled import datasets, horizontal, maps, methods, targets
+from remapgpu.labeled import datasets, horizontal, maps, methods, needs, targets
 from remapgpu.labeled.datasets import Parts
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
@@ -52,8 +52,15 @@ class Remapper:
     def run_once(cls, data: Labeled, points: bool, **keywords: Any) -> Labeled:
         """Build and call, reading the coordinates only once. This is what the accessor does."""
         remapper, parts = cls.__new__(cls), Parts.of(data)
-        where = {} if points else {"grid": keywords.pop("grid", None)}
-        remapper._bind(parts, targets.point_target if points else targets.grid_target, where, keywords)
+        where: dict[str, Any] = {} if points else {"grid": keywords.pop("grid", None)}
+        try:
+            remapper._bind(parts, targets.point_target if points else targets.grid_target, where, keywords)
+        except GridError:
+            placed = [*where.values(), remapper.options.source, remapper.options.weights]
+            if any(each is not None for each in placed) or not datasets.is_single_column(parts, remapper.options):
+                raise
+            return datasets.remap_column(parts, remapper.options)
+        datasets.require_levels(parts, remapper.options)
         return remapper._remap(parts, remapper._horizontals)
 
     def _bind(
@@ -70,6 +77,7 @@ class Remapper:
         arrays = []
         if isinstance(parts, Parts):
             methods.check(self.options.method, None if parts.lone else set(parts.variables))
+            needs.check_names(parts.variables, self.options)
             self._horizontals = (
                 maps.find(offline.source, parts.variables)
                 if offline
@@ -113,6 +121,11 @@ class Remapper:
 
         Device arrays are remapped on CuPy's current stream, and the call returns without waiting for it.
         """
+        if self.options.levels:
+            raise RemapError(
+                f"This Remapper has {self.options.levels.name}=, but a bare array doesn't say where its levels are. "
+                "Call the Remapper on a Dataset, or build one without levels."
+            )
         array = as_array(array)
         if not -array.ndim <= axis < array.ndim:
             raise RemapError(f"An array of shape {array.shape} has no horizontal axis {axis}. Pass the columns' axis.")

@@ -1,0 +1,235 @@
+"""Take blocks of bare values through every step: to new levels, to Cartesian components, across, and back.
+
+A block is a variable, a slab of one from a file, or a Dask chunk, with its horizontal axes as one.
+"""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remapgpu.engines import choice, dispatch, mixing
+from remapgpu.engines.arrays import as_array, is_on_device, module_of, to_host
+from remapgpu.engines.cpu.engine import empty
+from remapgpu.grids.frames import Frames
+from remapgpu.runtime import cache
+from remapgpu.runtime.slabs import slabs
+from remapgpu.vertical import columns, ecmwf
+from remapgpu.vertical.columns import Coordinate, Search
+from remapgpu.weights.recipe import Recipe
+
+# What lies between two steps should still be in the last-level cache, yet fill the CPU engine's vectors.
+_BETWEEN_BYTES = 24 << 20
+_LEAST_ROWS = 16
+_KEPT_BYTES = 64 << 20
+_SMALL_BYTES = 1 << 20
+
+_local = threading.local()
+
+
+class Steps(NamedTuple):
+    axis: int
+    level_axis: int | None = None
+    picks_level: bool = False
+    """For flags, which take the nearest level."""
+    underground: ecmwf.Quantity | None = None
+    component_axis: int | None = None
+    """Where one array holds both east and north."""
+
+
+class Block(NamedTuple):
+    steps: Steps
+    values: tuple[Any, ...]
+    """One array, or a vector's east and north."""
+    outs: tuple[Any, ...]
+    """Where each result goes. An array that only goes across may have None."""
+    frames: Frames | None = None
+    places: Any = None
+    ground: tuple[Any, ...] = ()
+    """The arguments of `ecmwf.Ground.under`."""
+
+
+def locate(search: Search, axis: int, backend: str, *terms: Any) -> Any:
+    """The places for a coordinate of field * scale + offset * unit, from those four and any limits."""
+    terms = tuple(map(as_array, terms))
+    engine = choice.choose(backend, terms)
+    is_one_column = all(each.size == each.shape[axis] and not is_on_device(each) for each in terms)
+    with _device_of(terms[0]):
+        field, scale, offset, unit, *limits = (_moved(each, "cpu" if is_one_column else engine) for each in terms)
+        return _moved(columns.locate(search, Coordinate(field, offset * unit, scale, *limits), axis), engine)
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Any:
+    with _device_of(like):
+        return (module_of(like).empty if is_on_device(like) else empty)(shape, dtype)
+
+
+def remap(recipe: Recipe, blocks: Sequence[Block], backend: str, min_valid: float) -> list[tuple[Any, ...]]:
+    """The results of each block. Blocks that come together share the engines' vectors and transfers."""
+    is_plain = [block.places is None and block.frames is None for block in blocks]
+    jobs = [
+        dispatch.Job(block.values[0], block.steps.axis, block.outs[0])
+        for block, plain in zip(blocks, is_plain, strict=True)
+        if plain
+    ]
+    results = iter(dispatch.remap(recipe, jobs, backend, min_valid))
+    if not all(is_plain):
+        _remap_in_steps(recipe, [block for n, block in enumerate(blocks) if not is_plain[n]], backend, min_valid)
+    return [(next(results),) if plain else block.outs for block, plain in zip(blocks, is_plain, strict=True)]
+
+
+class _Scratch:
+    """Host memory for what lies between steps. Fresh pages would cost more than the arithmetic does."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[int, np.ndarray] = {}
+        self.taken = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size, self.taken = math.prod(shape) * dtype.itemsize, self.taken + 1
+        if len(self.buffers.get(self.taken, ())) <= size:
+            self.buffers[self.taken] = empty((size + 1,), np.dtype(np.uint8))
+        return self.buffers[self.taken][:size].view(dtype).reshape(shape)
+
+
+def _remap_in_steps(recipe: Recipe, blocks: Sequence[Block], backend: str, min_valid: float) -> None:
+    scratch = vars(_local).pop("scratch", None) or _Scratch()
+    for batch in _batches(recipe, blocks):
+        scratch.taken = 0
+        engine = choice.choose(backend, [block.values[0] for block in batch])
+        with _device_of(batch[0].values[0]):
+            jobs = [_before(recipe, block, engine, min_valid, scratch) for block in batch]
+            if recipe.target.shape:
+                results = dispatch.remap(recipe, jobs, engine, min_valid)
+            else:
+                results = [job.array.squeeze(job.axis) for job in jobs]
+            for block, result in zip(batch, results, strict=True):
+                _after(block, result, scratch)
+    if sum(map(len, scratch.buffers.values())) <= _KEPT_BYTES:
+        _local.scratch = scratch
+
+
+def _batches(recipe: Recipe, blocks: Sequence[Block]) -> Iterator[list[Block]]:
+    """Host blocks, cut up or put together to the size that suits the cache."""
+    batch: list[Block] = []
+    held = 0
+    for block in blocks:
+        steps, shape = block.steps, list(block.values[0].shape)
+        if is_on_device(block.values[0]):
+            yield [block]
+            continue
+        row_bytes = recipe.n_source * block.outs[0].dtype.itemsize
+        if block.frames:
+            row_bytes += math.prod(recipe.target.shape) * block.outs[0].dtype.itemsize
+        if steps.level_axis is not None:
+            shape[steps.level_axis] = block.places.shape[steps.level_axis]
+        shape[steps.axis] = 1
+        cut = min(axis for axis in (steps.axis, steps.level_axis, steps.component_axis) if axis is not None)
+        rows = max(math.prod(shape[cut:]), 1) * (3 if block.frames else 1)
+        most = max(_BETWEEN_BYTES // row_bytes, _LEAST_ROWS)
+        for slab in slabs(shape[:cut], most // rows):
+            size = rows * row_bytes * math.prod(each.stop - each.start for each in slab)
+            if batch and held + size > most * row_bytes:
+                yield batch
+                batch, held = [], 0
+            batch.append(_part(block, slab))
+            held += size
+    if batch:
+        yield batch
+
+
+def _part(block: Block, slab: tuple[slice, ...]) -> Block:
+    def cut(array: Any) -> Any:
+        return array[
+            tuple(each if length != 1 else slice(None) for each, length in zip(slab, array.shape, strict=False))
+        ]
+
+    values, outs, ground = (tuple(map(cut, arrays)) for arrays in (block.values, block.outs, block.ground))
+    return block._replace(
+        values=values, outs=outs, ground=ground, places=None if block.places is None else cut(block.places)
+    )
+
+
+def _before(recipe: Recipe, block: Block, engine: str, min_valid: float, scratch: _Scratch) -> dispatch.Job:
+    steps, arrays = block.steps, [_moved(each, engine) for each in block.values]
+    make = module_of(arrays[0]).empty if engine == "cuda" else scratch.empty
+    if steps.level_axis is not None:
+        arrays = [_on_levels(each, block, steps.level_axis, engine, min_valid, make) for each in arrays]
+    if block.frames is None:
+        return dispatch.Job(arrays[0], steps.axis, block.outs[0] if block.outs[0].dtype == arrays[0].dtype else None)
+    dtype = columns.working_dtype(np.result_type(*(each.dtype for each in arrays)))
+    arrays = _components(arrays, steps.component_axis)
+    cartesian = make((3, *arrays[0].shape), dtype)
+    mixing.mix(_matrices(block.frames, True, cartesian), arrays, list(cartesian), steps.axis)
+    across = make(dispatch.result_shape(recipe, cartesian.shape, steps.axis + 1), dtype)
+    return dispatch.Job(cartesian, steps.axis + 1, across)
+
+
+def _on_levels(values: Any, block: Block, axis: int, engine: str, min_valid: float, make: Any) -> Any:
+    places = _moved(block.places, engine)
+    if block.steps.picks_level:
+        places = module_of(places).rint(places).clip(0, values.shape[axis] - 1)
+    result = columns.sample(values, places, axis, min_valid, make)
+    if block.steps.underground:
+        ground = ecmwf.Ground.under(axis, *(_moved(as_array(each), engine) for each in block.ground))
+        block.steps.underground.fill(result, ground, axis)
+    return result
+
+
+def _after(block: Block, result: Any, scratch: _Scratch) -> None:
+    if block.frames is None:
+        _deliver(result, block.outs[0])
+        return
+    axis, component_axis = block.steps.axis, block.steps.component_axis
+    if component_axis is not None and component_axis > axis:
+        component_axis += len(block.frames.target.shape) - 1
+    outs = _components(block.outs, component_axis)
+    make = module_of(result).empty if is_on_device(result) else scratch.empty
+    written = [
+        out
+        if out.flags.c_contiguous and out.dtype == result.dtype and is_on_device(out) == is_on_device(result)
+        else make(out.shape, result.dtype)
+        for out in outs
+    ]
+    mixing.mix(_matrices(block.frames, False, result), list(result), written, axis)
+    for each, out in zip(written, outs, strict=True):
+        _deliver(each, out)
+
+
+def _components(arrays: Sequence[Any], axis: int | None) -> list[Any]:
+    return list(arrays) if axis is None else [arrays[0][(slice(None),) * axis + (slice(n, n + 1),)] for n in (0, 1)]
+
+
+def _matrices(frames: Frames, to_cartesian: bool, like: Any) -> Any:
+    xp, build = module_of(like), frames.to_cartesian if to_cartesian else frames.from_cartesian
+    key = frames.token, to_cartesian, like.dtype, None if xp is np else xp.cuda.runtime.getDevice()
+    return cache.shared.get(key, lambda: xp.asarray(np.ascontiguousarray(build(), like.dtype)))
+
+
+def _device_of(array: Any) -> Any:
+    return array.device if is_on_device(array) else nullcontext()
+
+
+def _moved(array: Any, engine: str) -> Any:
+    if engine == "cpu":
+        return to_host(array)
+    if is_on_device(array):
+        return array
+    import cupy
+
+    from remapgpu.engines.cuda import pipeline
+
+    array = array.astype(columns.working_dtype(array.dtype), copy=False)
+    return cupy.asarray(array) if array.nbytes < _SMALL_BYTES else pipeline.upload(array)
+
+
+def _deliver(result: Any, out: Any) -> None:
+    if is_on_device(result) and not is_on_device(out):
+        from remapgpu.engines.cuda import pipeline
+
+        pipeline.download(result.astype(out.dtype, copy=False), out)
+    elif result is not out:
+        out[...] = module_of(out).asarray(result)

@@ -1,0 +1,299 @@
+"""Find the pressure or the height of each field's levels, as EAM, CAM, EAMxx and ClimaCore write them."""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.engines.arrays import to_host
+from remapgpu.errors import RemapError
+from remapgpu.labeled import conventions, coordinates
+from remapgpu.labeled.coordinates import Variables
+from remapgpu.labeled.levels import Levels, factor, required_factor
+from remapgpu.labeled.options import Options
+from remapgpu.vertical.columns import Search
+
+_LEVEL_AXES = r"[inp]?lev(el)?s?(_[cf]|p1?)?"
+_FACE_AXES = r"ilev.*|.*_f|.*p1?"
+_HORIZONTAL_AXES = r"ncol.*|n_face|n_node|elem(ent)?s?|node|[ij]"
+# For each keyword: the usual names, the standard names, and the words for an error.
+_FIELDS = {
+    "plev": (r"(state_)?p_?(mid|int)(_d|_\d.*)?|p(full|half|lev|res(sure)?)?", "air_pressure", "pressure"),
+    "z": (r"z3(_d|_\d.*)?|z_(c|f|mid|int)|zg?|altitude", "altitude|geopotential_height", "altitude"),
+    "z_reference": (r"zref(_[cf])?", None, "reference height"),
+}
+_USUAL = {"plev": "PMID, p_mid, or hyam and hybm with PS", "z": "Z3, z_mid or z_c", "z_reference": "zref_c or zref_f"}
+SURFACE_PRESSURE = r"(state_)?ps(_(d|dyn|gll|\d.*))?", "surface_air_pressure"
+SURFACE_HEIGHT = r"z_surface|phis(_(d|dyn|gll|\d.*))?|orog", "surface_altitude|surface_geopotential"
+_DESCRIBING = r"hy[ab][mi](_bnds)?|p0|zref(_[cf])?"
+
+
+class Term(NamedTuple):
+    """A variable, and what it is multiplied by once it has been read."""
+
+    name: Hashable
+    variable: xr.Variable
+    factor: float = 1.0
+
+    @classmethod
+    def constant(cls, value: float) -> "Term":
+        return cls(None, xr.Variable((), value))
+
+    def stepped(self, dim: Hashable, step: int) -> "Term":
+        if dim not in self.variable.dims:
+            return self
+        return self._replace(variable=self.variable.isel({dim: slice(None, None, step)}))
+
+    def ends(self, dim: Hashable) -> "Term":
+        """The first and the last level alone."""
+        return self.stepped(dim, max(self.variable.sizes.get(dim, 1) - 1, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A coordinate along `dim`, in Pa or m: field * scale + offset * unit."""
+
+    dim: Hashable
+    terms: tuple[Term, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """How fields on the level axis `dim` reach the new levels. Fields with the same one share its search."""
+
+    dim: Hashable
+    levels: Levels
+    search: Search
+    source: Source
+    limits: tuple[Term, ...]
+    names: frozenset[Hashable]
+    """The variables that it rests on."""
+    dims: tuple[Hashable, ...]
+    """The other axes that it varies along."""
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return *self.source.terms, *self.limits
+
+
+def matches(pattern: str | None, text: Any) -> bool:
+    return pattern is not None and re.fullmatch(pattern, str(text), re.IGNORECASE) is not None
+
+
+def is_time(variables: Variables, dim: Hashable) -> bool:
+    return matches(".*time.*|t", dim) or (dim in variables and variables[dim].dtype.kind in "mM")
+
+
+class Columns:
+    """The vertical coordinates in some variables. Nothing is read but 1-D coordinates."""
+
+    def __init__(self, variables: Variables, options: Options) -> None:
+        assert options.levels is not None
+        self.variables, self.options, self.levels = variables, options, options.levels
+        self._sizes = coordinates.sizes(variables)
+        self._known_axes = {dim for dim in self._sizes if matches(_LEVEL_AXES, dim) or self._formula(dim)}
+        self._known_axes |= {
+            each.dims[-1]
+            for name, each in variables.items()
+            if matches("hy[ab][mi]", name) and each.ndim == 1 and not is_time(variables, each.dims[0])
+        }
+        self.fields = list(self._fields())
+        self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
+        self.axes = self._known_axes | {source.dim for source in self.sources}
+        self._found: dict[tuple[Any, ...], Column] = {}
+
+    @cached_property
+    def horizontal_axes(self) -> set[Hashable]:
+        placed = [*coordinates.named(self.variables, "latitude"), *coordinates.on_plane(self.variables)]
+        dims = {dim for name in placed for dim in self.variables[name].dims if not is_time(self.variables, dim)}
+        return dims | {dim for dim in self._sizes if matches(_HORIZONTAL_AXES, dim)}
+
+    @cached_property
+    def is_single(self) -> bool:
+        """Whether the fields are one column, perhaps at many times."""
+        dims = {dim for each in self.variables.values() if self.axes.intersection(each.dims) for dim in each.dims}
+        wide = {dim for dim in dims - self.axes if self._sizes[dim] > 1 and not is_time(self.variables, dim)}
+        return bool(dims) and all(matches(r".*(bnds?|bounds|band)|dim\d", dim) for dim in wide)
+
+    @cached_property
+    def describing(self) -> frozenset[Hashable]:
+        """What is about the old levels, and so has no place in the result."""
+        names = {name for name in self.variables if matches(_DESCRIBING, name)} | self.axes
+        for dim in self.axes & self.variables.keys():
+            names |= {value for term, value in self._formula(dim).items() if term in ("a", "ap", "b", "p0")}
+            names.add((self.variables[dim].attrs | self.variables[dim].encoding).get("bounds"))
+        names |= {source.terms[0].name for source in self.sources} & {self.levels.name}
+        return frozenset(names.intersection(self.variables))
+
+    def of(self, name: Hashable, dims: tuple[Hashable, ...]) -> Column | None:
+        """The column of the variable `name`, if it has a level axis."""
+        axes = [dim for dim in dims if dim in self.axes]
+        if not axes:
+            return None
+        if len(axes) > 1 or not self._sizes[axes[0]]:
+            raise RemapError(f"{name!r} needs one level axis with levels on it, but has {axes}. Drop it first.")
+        fitting = tuple(source for source in self.sources if self._fits(source.terms, dims, source.dim))
+        surface = self.surface(SURFACE_HEIGHT, dims) if self.levels.name == "z" else None
+        key = axes[0], fitting, surface and surface.name
+        if key not in self._found:
+            self._found[key] = self._column(name, axes[0], fitting, surface)
+        return self._found[key]
+
+    def named(self, patterns: tuple[str, str | None]) -> list[Hashable]:
+        """The numeric variables with such a name, then those with such a standard name."""
+        numeric = {name: each for name, each in self.variables.items() if each.dtype.kind in "fiu"}
+        by_name = [name for name in numeric if matches(patterns[0], name)]
+        return by_name + [
+            name for name, each in numeric.items() if matches(patterns[1], each.attrs.get("standard_name"))
+        ]
+
+    def surface(self, patterns: tuple[str, str], dims: tuple[Hashable, ...]) -> Term | None:
+        """The surface pressure or height under a field on `dims`."""
+        for name in self._surfaces[patterns]:
+            if self._fits([Term(name, self.variables[name])], dims, None):
+                return self.term(name, pressure=patterns is SURFACE_PRESSURE)
+        return None
+
+    def term(self, name: Hashable, pressure: bool) -> Term:
+        """A variable in Pa or m."""
+        variable = self.variables[name]
+        is_geopotential = matches("phi.*", name) or matches(".*geopotential", variable.attrs.get("standard_name"))
+        units = variable.attrs.get("units") or ("m2/s2" if is_geopotential else None)
+        return Term(name, conventions.decoded(variable), required_factor(units, pressure, repr(name)))
+
+    @cached_property
+    def _surfaces(self) -> dict[tuple[str, str], list[Hashable]]:
+        return {
+            patterns: [name for name in self.named(patterns) if self.axes.isdisjoint(self.variables[name].dims)]
+            for patterns in (SURFACE_PRESSURE, SURFACE_HEIGHT)
+        }
+
+    def _fits(self, terms: Any, dims: tuple[Hashable, ...], along: Hashable) -> bool:
+        beyond = {dim for term in terms for dim in term.variable.dims} - {*dims, along}
+        return all(is_time(self.variables, dim) for dim in beyond)
+
+    def _formula(self, dim: Hashable) -> dict[str, str]:
+        axis = self.variables.get(dim)
+        text = "" if axis is None else str((axis.attrs | axis.encoding).get("formula_terms", ""))
+        return dict(re.findall(r"(\w+):\s+(\S+)", text))
+
+    def _fields(self) -> Iterator[Source]:
+        given = self.options.pressure or self.options.height
+        usual = self.named(_FIELDS[self.levels.name][:2])
+        for name in dict.fromkeys([given, *usual] if given in self.variables else usual):
+            variable = self.variables[name]
+            axes = [dim for dim in variable.dims if dim in self._known_axes]
+            if not axes and (name == given or not self._known_axes):
+                axes = [
+                    dim
+                    for dim in variable.dims
+                    if dim not in self.horizontal_axes and not is_time(self.variables, dim) and self._sizes[dim]
+                ]
+            if name == given and (len(axes) != 1 or variable.dtype.kind not in "fiu"):
+                raise RemapError(
+                    f"{given!r} must hold numbers along one level axis, but it is {variable.dtype} on "
+                    f"{variable.dims}. Name another variable, or rename its level axis to 'lev'."
+                )
+            is_usable = name == given or factor(variable.attrs.get("units"), self.levels.are_pressures)
+            if len(axes) == 1 and is_usable:
+                term = self.term(name, self.levels.are_pressures)
+                yield Source(axes[0], (term._replace(factor=1.0), *map(Term.constant, (term.factor, 0.0, 0.0))))
+
+    def _hybrids(self) -> Iterator[Source]:
+        for dim in sorted(self._known_axes, key=str):
+            formula = self._formula(dim)
+            choices = [(formula.get("a", formula.get("ap")), formula.get("b")), ("hyam", "hybm"), ("hyai", "hybi")]
+            for a, b in choices:
+                if all(name in self.variables and dim in self.variables[name].dims for name in (a, b)):
+                    unit = self._hybrid_unit(a, formula)
+                    for name in dict.fromkeys([formula.get("ps"), *self.named(SURFACE_PRESSURE)]):
+                        if name in self.variables and dim not in self.variables[name].dims:
+                            ps = self.term(name, pressure=True)
+                            scale = Term(b, conventions.decoded(self.variables[b]), ps.factor)
+                            offset = Term(a, conventions.decoded(self.variables[a]))
+                            yield Source(dim, (ps._replace(factor=1.0), scale, offset, unit))
+                    break
+
+    def _hybrid_unit(self, a: Hashable, formula: dict[str, str]) -> Term:
+        units = self.variables[a].attrs.get("units")
+        if (units and factor(units, pressure=True)) or formula.get("ap") == a:
+            return Term.constant(required_factor(units, True, repr(a)))
+        name = next((name for name in (formula.get("p0"), "P0", "p0") if name in self.variables), None)
+        return Term.constant(1e5) if name is None else self.term(name, pressure=True)
+
+    def _column(self, name: Hashable, dim: Hashable, fitting: tuple[Source, ...], surface: Term | None) -> Column:
+        own, faces, centres = (
+            next((each for each in fitting if self._is_offset(each.dim, dim, more)), None) for more in (0, 1, -1)
+        )
+        method = self.options.vertical_method or ("log" if self.levels.are_pressures else "linear")
+        if method == "cell" and not faces:
+            if own and not centres and not matches(_FACE_AXES, dim):
+                raise RemapError(
+                    f"vertical_method='cell' needs the faces round the levels of {name!r}, such as zref_f, and the "
+                    "data has none. Remap the whole Dataset, or pass vertical_method='linear'."
+                )
+            method = "linear"
+        source = faces if method == "cell" else own or centres
+        if source is None:
+            raise self._not_found(name, dim)
+        if self.levels.may_be_hectopascals:
+            self._check_top(source)
+        names = {term.name for term in source.terms}
+        if source is not own:
+            names |= {self._label(dim), self._label(source.dim)}
+            if self._direction(dim) * self._direction(source.dim) < 0:
+                source = replace(source, terms=tuple(term.stepped(source.dim, -1) for term in source.terms))
+        limits: tuple[Term, ...] = ()
+        if not self.levels.are_pressures and (faces or surface):
+            limits = (self.term(faces.terms[0].name, False).ends(faces.dim) if faces else surface,)  # type: ignore[assignment]
+        names |= {term.name for term in limits} | {dim, source.dim}
+        extrapolate = "nearest" if self.options.extrapolate == "ecmwf" else self.options.extrapolate
+        search = Search(
+            self.levels.values, not self.levels.are_pressures, method, extrapolate, not own and method != "cell"
+        )
+        dims = (each for term in (*source.terms, *limits) for each in term.variable.dims if each not in self.axes)
+        return Column(
+            dim,
+            self.levels,
+            search,
+            source,
+            limits,
+            frozenset(names.intersection(self.variables)),
+            tuple(dict.fromkeys(dims)),
+        )
+
+    def _is_offset(self, other: Hashable, dim: Hashable, more: int) -> bool:
+        """Whether `other` is `dim` itself, its faces (one more), or its centres (one fewer)."""
+        return self._sizes[other] == self._sizes[dim] + more and (more != 0 or other == dim)
+
+    def _label(self, dim: Hashable) -> Hashable:
+        labels = [dim, *self.named(_FIELDS["z_reference"][:2])]
+        return next((name for name in labels if name in self.variables and self.variables[name].dims == (dim,)), None)
+
+    def _direction(self, dim: Hashable) -> float:
+        """Someone may have reversed the centres and not the faces."""
+        label = self.variables.get(self._label(dim))
+        if label is None or label.dtype.kind not in "fiu":
+            return 0
+        values = to_host(label.compute().data)
+        return float(values[-1]) - float(values[0])
+
+    def _check_top(self, source: Source) -> None:
+        offset, unit = source.terms[2:]
+        if offset.name is not None and offset.variable.chunks is None and unit.variable.chunks is None:
+            # Pure sigma levels have no top that is known without the surface pressure.
+            top = np.max(to_host(offset.ends(source.dim).variable.data)) * np.min(to_host(unit.variable.data))
+            if self.levels.values.max() < top * unit.factor:
+                raise RemapError(self.levels.about_hectopascals("are all above the model's top, so can only be in hPa"))
+
+    def _not_found(self, name: Hashable, dim: Hashable) -> RemapError:
+        keyword = self.levels.name
+        return RemapError(
+            f"{keyword}= needs the {_FIELDS[keyword][2]} of {name!r} along {dim!r}, such as {_USUAL[keyword]}, and the "
+            "data has none on that grid. Remap a Dataset that holds it, name it with "
+            f"{'pressure' if keyword == 'plev' else 'height'}=, or drop the variable."
+        )

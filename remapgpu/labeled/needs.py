@@ -1,0 +1,56 @@
+"""What each variable's result depends on, for callers that remap a file a piece at a time."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from remapgpu.errors import RemapError
+from remapgpu.labeled import underground, vectors
+from remapgpu.labeled.columns import Columns
+from remapgpu.labeled.coordinates import Variables
+from remapgpu.labeled.options import Options
+
+
+class Needs(NamedTuple):
+    variables: frozenset[Hashable] = frozenset()
+    """The others that must be beside it, with whatever they need in turn. The grid's lat and lon aren't listed."""
+    whole_dims: frozenset[Hashable] = frozenset()
+    """The axes that may not be cut, in it or in those, apart from the horizontal ones."""
+    vector: tuple[Hashable, ...] = ()
+    """The (east, north) pair that it is in, or its own name alone if it holds both."""
+
+
+def needs(variables: Variables, options: Options) -> dict[Hashable, Needs]:
+    """The needs of every variable. No field is read."""
+    check_names(variables, options)
+    found = dict.fromkeys(variables, Needs())
+    for vector in vectors.find(variables, options):
+        for name in vector.names:
+            found[name] = Needs(frozenset(vector.names), frozenset({vector.dim} - {None}), vector.names)
+    if options.levels:
+        columns = Columns(variables, options)
+        for name, variable in variables.items():
+            is_field = name not in columns.describing and (
+                columns.is_single or columns.horizontal_axes & set(variable.dims)
+            )
+            if is_field and (column := columns.of(name, variable.dims)):
+                below = underground.find(columns, name, name, column)
+                names = column.names | {term.name for term in (below.terms if below else ())} - {None}
+                whole = {dim for each in (name, *names) for dim in variables[each].dims} & columns.axes
+                found[name] = Needs(found[name].variables | names, found[name].whole_dims | whole, found[name].vector)
+    return {name: _closed(name, found) for name in found}
+
+
+def check_names(variables: Variables, options: Options) -> None:
+    """A misspelt name would quietly leave a wind as two scalars, or fall back on another pressure."""
+    named = [("pressure", options.pressure), ("height", options.height)]
+    for keyword, name in named + [("vectors", name) for pair in options.pairs or () for name in pair]:
+        if name is not None and name not in variables:
+            raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Pass a Dataset that does.")
+
+
+def _closed(name: Hashable, direct: dict[Hashable, Needs]) -> Needs:
+    reached = {name}
+    while more := {other for each in reached for other in direct[each].variables} - reached:
+        reached |= more
+    whole = frozenset().union(*(direct[each].whole_dims for each in reached))
+    return Needs(frozenset(reached - {name}), whole, direct[name].vector)

@@ -1,0 +1,136 @@
+"""What happens in one column. The CPU loops and the CUDA kernels both call these functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from remapgpu.engines import ops
+from remapgpu.engines.ops import where
+from remapgpu.runtime.jit import helper
+
+LOG, STAGGERED, CELLS, HOLD, EXTEND, HAS_GROUND, HAS_LID = (1 << bit for bit in range(7))
+"""The flags of a search. `Search` says what they mean."""
+
+# A target this share of a layer beyond the end of a column is on its end: single precision can't tell.
+_ROUNDING = 1e-5
+
+
+@helper
+def offset(index: Any, steps: Any) -> Any:
+    return index[0] * steps[0] + index[1] * steps[1] + index[2] * steps[2] + index[3] * steps[3]
+
+
+@helper
+def _column(operand: Any, index: Any) -> Any:
+    """The (flat array, start, step between levels) of one column of an operand."""
+    array, steps = operand
+    return array, offset(index, steps), steps[4]
+
+
+@helper
+def _at(column: Any, level: int) -> Any:
+    return column[0][column[1] + level * column[2]]
+
+
+@helper
+def _coordinate(terms: Any, level: int, fills: Any) -> float:
+    value = _at(terms[0], level)
+    if not ops.is_ordinary(value, fills):
+        return math.nan
+    return _at(terms[1], level) + _at(terms[2], level) * np.float64(value)
+
+
+@helper
+def _fraction(target: float, below: float, above: float, flags: int) -> float:
+    """How far up a layer the target lies. A layer of no thickness has no slope to extend."""
+    if below == above:
+        return 0.0 if target == below else -math.inf if target > below else math.inf
+    if flags & LOG and above > 0:
+        return math.log(target / below) / math.log(above / below)
+    return (target - below) / (above - below)
+
+
+@helper
+def _is_enclosed(target: float, is_low: bool, limits: Any, flags: int) -> bool:
+    """Whether a target beyond the outer levels is still between the ground and the lid."""
+    if is_low:
+        return flags & HAS_GROUND != 0 and target <= max(_at(limits, 0), _at(limits, 1))
+    return flags & HAS_LID != 0 and target >= min(_at(limits, 0), _at(limits, 1))
+
+
+@helper
+def unravelled(number: Any, shape: Any) -> Any:
+    rest, last = number // shape[3], number % shape[3]
+    rest, third = rest // shape[2], rest % shape[2]
+    return rest // shape[1], rest % shape[1], third, last
+
+
+@helper
+def locate_column(
+    index: Any, operands: Any, n_levels: int, n_targets: int, targets: Any, slots: Any, flags: int, fills: Any
+) -> None:
+    """Walk up one column and up the targets together, writing the place of target n to level `slots[n]`.
+
+    The coordinate is offset + scale * field. It falls with height, as the targets do: heights come negated.
+    """
+    terms = _column(operands[0], index), _column(operands[1], index), _column(operands[2], index)
+    limits = _column(operands[3], index)
+    places, start, stride = _column(operands[4], index)
+
+    first, last = 0, n_levels - 1
+    while first < last and math.isnan(_coordinate(terms, first, fills)):
+        first += 1
+    while first < last and math.isnan(_coordinate(terms, last, fills)):
+        last -= 1
+    rising = _coordinate(terms, first, fills) >= _coordinate(terms, last, fills)
+    bottom, up = (first, 1) if rising else (last, -1)
+    staggered, inset = 1 if flags & STAGGERED else 0, 0.5 if flags & CELLS else 0.0
+    origin, layers = bottom + (0 if rising else staggered), last - first + staggered
+    extends = flags & EXTEND != 0 and last - first == n_levels - 1
+
+    least = below = _coordinate(terms, bottom, fills)
+    n, has_gap = 0, False
+    for layer in range(max(layers, 1)):
+        value = _coordinate(terms, bottom + up * min(layer + 1, last - first), fills)
+        has_gap = has_gap or math.isnan(value)
+        above = (least + min(least, value)) / 2 if staggered else min(least, value)
+        least = min(least, value)
+        while n < n_targets and (targets[n] >= above or layer >= layers - 1):
+            fraction = _fraction(targets[n], below, above, flags)
+            height = layer + fraction
+            if not extends or math.isinf(fraction):
+                height = min(max(height, inset), layers - inset)
+            is_outside = abs(fraction - 0.5) > 0.5 + _ROUNDING and flags & (HOLD | EXTEND) == 0
+            if is_outside and not _is_enclosed(targets[n], fraction < 0, limits, flags):
+                height = math.nan
+            places[start + slots[n] * stride] = origin + up * height - inset
+            n += 1
+        below = above
+    if has_gap:
+        for n in range(n_targets):
+            places[start + n * stride] = math.nan
+
+
+@helper
+def split(place: Any, last_level: Any) -> tuple[Any, Any, float]:
+    """Two levels and the second one's weight, which is 0 on a level and negative beyond the ends."""
+    near = np.int32(where(place > 0, where(place < last_level, place, np.float64(last_level)), 0.0))
+    if near < last_level:
+        return near, np.int32(near + 1), place - near
+    return near, np.int32(max(near - 1, 0)), near - place
+
+
+@helper
+def blend(near: Any, far: Any, weight: Any) -> Any:
+    return near + weight * (far - near)
+
+
+@helper
+def blend_beside_missing(near: Any, far: Any, weight: Any, least_share: Any, fills: Any, nan: Any) -> Any:
+    """The horizontal rule, on two values: one stands for both if it has enough of the weight."""
+    near, far = ops.without_fills(near, fills, nan), ops.without_fills(far, fills, nan)
+    near_alone = where((weight > 0) & (weight + least_share < 1), near, nan)
+    far_alone = where((weight > 0) & (weight >= least_share), far, nan)
+    mixed = where(far == far, where(near == near, blend(near, far, weight), far_alone), near_alone)
+    return where(weight == 0, near, mixed)

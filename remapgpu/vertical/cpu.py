@@ -1,0 +1,176 @@
+"""The two steps on host arrays."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from remapgpu.engines import ops
+from remapgpu.engines.cpu.lanes import every, load, splat, store
+from remapgpu.runtime import threads
+from remapgpu.runtime.jit import helper, kernel
+from remapgpu.vertical import arithmetic, windows
+
+_COLUMNS_A_TASK = 4096
+_VALUES_A_TASK = 1 << 18
+# The levels and weights of a run stay in the first-level cache.
+_RUN = 1024
+_ROWS_ALIKE = 48
+
+
+def locate(
+    shape: tuple[int, ...], operands: Any, n_levels: int, targets: np.ndarray, slots: np.ndarray, flags: int
+) -> None:
+    loop, operands = _locator(operands[0][0].dtype.name), _read_only_inputs(operands)
+    threads.for_spans(
+        lambda span: loop(span.start, span.stop, shape, operands, n_levels, targets, slots, flags),
+        math.prod(shape),
+        _COLUMNS_A_TASK,
+    )
+
+
+def sample(shape: tuple[int, ...], operands: Any, n_levels: int, least_share: Any) -> None:
+    (values, steps), *_ = operands
+    loop, operands = _sampler(values.dtype.name, levels_last=steps[3] == 0), _read_only_inputs(operands)
+
+    def run(rows: slice) -> None:
+        tables, weights = np.empty((2, _RUN), np.int32), np.zeros(_RUN, values.dtype)
+        loop(rows.start, rows.stop, shape, *operands, n_levels - 1, least_share, *tables, weights)
+
+    threads.for_spans(run, math.prod(shape[:3]), max(_VALUES_A_TASK // shape[3], 1))
+
+
+def _read_only_inputs(operands: Any) -> Any:
+    """Numba would compile again for each mix of writable and read-only arrays."""
+    for flat, _ in operands[:-1]:
+        flat.flags.writeable = False
+    return operands
+
+
+@cache
+def _locator(dtype: str) -> Callable[..., None]:
+    fills = ops.fill_values(np.dtype(dtype))
+
+    def locate(
+        first: int, end: int, shape: Any, operands: Any, n_levels: int, targets: Any, slots: Any, flags: int
+    ) -> None:
+        for column in range(first, end):
+            index = arithmetic.unravelled(column, shape)
+            arithmetic.locate_column(index, operands, n_levels, len(targets), targets, slots, flags, fills)
+
+    return kernel(locate, dtype)
+
+
+@helper
+def _address(array: np.ndarray, index: int) -> Any:
+    return np.int64(array.ctypes.data) + index * array.itemsize
+
+
+@helper
+def _split_run(places: np.ndarray, step: int, count: int, last_level: int, nears: Any, fars: Any, weights: Any) -> None:
+    # Apart, the first loop is vectorised.
+    if step == 1:
+        for n in range(count):
+            nears[n], fars[n], weights[n] = arithmetic.split(places[n], last_level)
+    else:
+        for n in range(count):
+            nears[n], fars[n], weights[n] = arithmetic.split(places[n * step], last_level)
+
+
+@helper
+def _from_two_windows(column: int, low: int, wanted: Any, vector: Any, width: int, size: int) -> Any:
+    """The usual case of `_from_column`. With no loop or mask, its index arithmetic is done once for many columns."""
+    lower, upper = load(column + low * size, vector), load(column + (low + width) * size, vector)
+    one, other = windows.permuted(lower, low, wanted[0]), windows.permuted(lower, low, wanted[1])
+    return (
+        windows.if_reached(low + width, wanted[0], windows.permuted(upper, low, wanted[0]), one),
+        windows.if_reached(low + width, wanted[1], windows.permuted(upper, low, wanted[1]), other),
+    )
+
+
+@helper
+def _from_column(column: int, low: int, high: int, last: int, wanted: Any, vector: Any, width: int, size: int) -> Any:
+    one = other = vector
+    for level in range(low, high + 1, width):
+        window = windows.load_first(column + level * size, last + 1 - level, vector)
+        one = windows.if_reached(level, wanted[0], windows.permuted(window, low, wanted[0]), one)
+        other = windows.if_reached(level, wanted[1], windows.permuted(window, low, wanted[1]), other)
+    return one, other
+
+
+@helper
+def _from_levels(columns: int, low: int, high: int, step: int, count: int, wanted: Any, vector: Any) -> Any:
+    """Neighbouring columns want few different levels between them."""
+    one = other = vector
+    for level in range(low, high + 1):
+        window = windows.load_first(columns + level * step, count, vector)
+        one = windows.if_reached(level, wanted[0], window, one)
+        other = windows.if_reached(level, wanted[1], window, other)
+    return one, other
+
+
+@cache
+def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
+    zero, nan = np.array([0, np.nan], dtype)
+    fills, size = ops.fill_values(np.dtype(dtype)), np.dtype(dtype).itemsize
+    width = windows.VECTOR_BYTES // size
+
+    def sample(
+        first_row: int,
+        end_row: int,
+        shape: Any,
+        source: Any,
+        located: Any,
+        target: Any,
+        last_level: int,
+        least_share: Any,
+        nears: np.ndarray,
+        fars: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        """A row runs along the result's fastest axis: over the targets if levels are last, and else over columns."""
+        (values, steps), (places, place_steps), (result, _) = source, located, target
+        vector, table = splat(zero, width), splat(np.int32(0), width)
+        for start in range(0, shape[3], _RUN):
+            count, row = min(shape[3] - start, _RUN), first_row
+            # Masked stores are slow on some processors, so the last vector steps back instead.
+            last_vector = max(count - width, 0)
+            while row < end_row:
+                a, b, c, _ = arithmetic.unravelled(row * shape[3], shape)
+                # Rows that share their places, as on reference heights, split them once.
+                alike = min(shape[2] - c, end_row - row, _ROWS_ALIKE) if place_steps[2] == 0 else 1
+                at = arithmetic.offset((a, b, c, start), place_steps)
+                _split_run(places[at:], place_steps[3], count, last_level, nears, fars, weights)
+                for n in range(count, width):
+                    nears[n] = fars[n] = nears[0]
+                first = arithmetic.offset((a, b, c, start), steps)
+                for due in range(0, count, width):
+                    n = min(due, last_vector)
+                    wanted = load(_address(nears, n), table), load(_address(fars, n), table)
+                    low: Any = np.int64(min(windows.least(wanted[0]), windows.least(wanted[1])))
+                    high: Any = np.int64(max(windows.greatest(wanted[0]), windows.greatest(wanted[1])))
+                    lowered = min(low, last_level + 1 - 2 * width)
+                    is_narrow = levels_last and lowered >= 0 and high < lowered + 2 * width
+                    weight, column = load(_address(weights, n), vector), _address(values, first + n * steps[3])
+                    out = _address(result, row * shape[3] + start + n)
+                    for _ in range(alike):
+                        if is_narrow:
+                            one, other = _from_two_windows(column, lowered, wanted, vector, width, size)
+                        elif levels_last:
+                            one, other = _from_column(column, low, high, last_level, wanted, vector, width, size)
+                        else:
+                            one, other = _from_levels(column, low, high, steps[4] * size, count, wanted, vector)
+                        if every(ops.is_ordinary(abs(one) + abs(other), fills)):
+                            blended = arithmetic.blend(one, other, weight)
+                        else:
+                            blended = arithmetic.blend_beside_missing(one, other, weight, least_share, fills, nan)
+                        if count >= width:
+                            store(out, blended)
+                        else:
+                            windows.store_first(out, count, blended)
+                        column, out = column + steps[2] * size, out + shape[3] * size
+                row += alike
+
+    return kernel(sample, dtype, levels_last)

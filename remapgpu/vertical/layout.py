@@ -1,0 +1,54 @@
+"""Present arrays of any rank and axis order to a kernel as flat memory and four strides, without a transpose."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remapgpu.engines.arrays import module_of
+
+RANK = 4
+
+
+class Operand(NamedTuple):
+    flat: Any
+    steps: tuple[int, ...]
+    """In elements: along each axis, then between levels. They are 0 where the array is broadcast."""
+
+
+def memory_order(array: Any) -> list[int]:
+    """The axes, slowest first."""
+    if array.flags.c_contiguous:
+        return list(range(array.ndim))
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def operand(array: Any, level_axis: int, follows_levels: bool = False) -> Operand:
+    """`follows_levels` is for an array with a value for each target, in a loop that runs over the targets too."""
+    order = memory_order(array)
+    dense = module_of(array).ascontiguousarray(array.transpose(order))
+    steps = [0] * array.ndim
+    for axis, length, stride in zip(order, dense.shape, dense.strides, strict=True):
+        steps[axis] = stride // dense.itemsize if length > 1 else 0
+    between_levels = steps[level_axis]
+    steps[level_axis] *= follows_levels
+    return Operand(dense.reshape(-1), (*steps, between_levels))
+
+
+def folded(
+    shape: Sequence[int], axes: Sequence[int], operands: Sequence[Operand]
+) -> Iterator[tuple[tuple[int, ...], tuple[tuple[Any, tuple[int, ...]], ...]]]:
+    """Four-dimensional loops that cover `axes`, the last one fastest. There is one unless five axes can't be merged."""
+    lengths, steps = [1] * RANK, [[0] * len(operands)] * RANK
+    for axis in axes:
+        along = [each.steps[axis] for each in operands]
+        if steps[-1] == [step * shape[axis] for step in along]:
+            lengths[-1], steps[-1] = lengths[-1] * shape[axis], along
+        else:
+            lengths, steps = [*lengths, shape[axis]], [*steps, along]
+    for index in np.ndindex(*lengths[:-RANK]):
+        parts = []
+        for n, each in enumerate(operands):
+            start = sum(position * step[n] for position, step in zip(index, steps, strict=False))
+            parts.append((each.flat[start:], (*(step[n] for step in steps[-RANK:]), each.steps[-1])))
+        yield tuple(lengths[-RANK:]), tuple(parts)

@@ -1,0 +1,350 @@
+import cloudpickle
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+
+import remapgpu
+from remapgpu import RemapError
+from remapgpu.files.climacore.backend import ClimaCoreBackend
+from remapgpu.labeled import blocks, values
+from remapgpu.labeled.needs import needs
+from remapgpu.labeled.options import Options
+from tests.support import ROOT, cube, noise, on_grid
+
+PLEV = [20000.0, 85000.0, 50000.0]
+GRID = (6, 12)
+
+
+def history(ne=2, times=3):
+    """Fields that are linear in log p, or in z, so that every column has the same exact answer."""
+    grid = cube(ne)
+    edges = np.linspace(0.02, 1, 8)
+    hybi = xr.DataArray(np.clip(edges - 0.2, 0, 1) / 0.8, dims="ilev")
+    hyai = edges - hybi
+    hyam, hybm = (xr.DataArray((each.values[1:] + each.values[:-1]) / 2, dims="lev") for each in (hyai, hybi))
+    ps = xr.DataArray(1e5 + 900 * noise(times, grid.size), dims=("time", "ncol"), attrs={"units": "Pa"})
+    mid, interface = ((a * 1e5 + b * ps).transpose("time", ..., "ncol") for a, b in ((hyam, hybm), (hyai, hybi)))
+    data = on_grid(grid, PS=ps, hyam=hyam, hybm=hybm, hyai=hyai, hybi=hybi, P0=1e5)
+    data = data.assign(T=np.log(mid), FLUX=2 * np.log(interface), Z3=8000 * np.log(ps / mid) + 100)
+    data = data.assign(Q=3 * data["Z3"], PHIS=("ncol", np.full(grid.size, 100 * 9.80616)))
+    for name in ("T", "FLUX", "Z3", "Q"):
+        data[name] = (data[name].transpose("time", ..., "ncol").drop_attrs()).copy()
+    return data.assign_coords(lev=1000 * (hyam + hybm).values, ilev=1000 * edges)
+
+
+def pressures(data, a="hyam", b="hybm"):
+    return (data[a] * 1e5 + data[b] * data["PS"]).drop_attrs()
+
+
+def assert_exact(result, names=("T", "FLUX")):
+    for name in names:
+        exact = {"T": 1, "FLUX": 2}[name] * np.log(result["plev"])
+        np.testing.assert_allclose(result[name], exact.broadcast_like(result[name]), rtol=1e-13)
+
+
+def refusing_to_compute():
+    return dask.config.set(scheduler=lambda *args, **keywords: pytest.fail("A field was computed."))
+
+
+def test_midpoints_and_interfaces_each_use_their_own_pressure():
+    data = history()
+    before = data.copy(deep=True)
+    result = data.remap.to_grid(GRID, plev=PLEV)
+    assert_exact(result)
+    assert result["T"].dims == result["FLUX"].dims == ("time", "plev", "lat", "lon")
+    assert list(result["plev"]) == PLEV and result["plev"].attrs["units"] == "Pa"
+    assert result["T"].attrs["remap_vertical_method"] == "log"
+    assert not {"hyam", "hybm", "hyai", "hybi", "P0", "lev", "ilev"} & {*result.variables, *result.dims}
+    xr.testing.assert_identical(result["PS"], data.remap.to_grid(GRID)["PS"])
+    xr.testing.assert_identical(data, before)
+
+
+def in_hectopascals(variable):
+    return (variable / 100).assign_attrs(units="hPa")
+
+
+def as_fields(data, mid="PMID", interface="PINT"):
+    return data.assign({mid: pressures(data), interface: pressures(data, "hyai", "hybi")})
+
+
+SPELLINGS = {
+    "EAMxx": lambda d: d.rename(PS="ps").drop_vars("P0").transpose("time", "ncol", ...),
+    "bottom first": lambda d: d.isel(lev=slice(None, None, -1), ilev=slice(None, None, -1)),
+    "levels outermost": lambda d: d.transpose("lev", "ilev", "ncol", "time"),
+    "PS in hPa": lambda d: d.assign(PS=in_hectopascals(d["PS"])),
+    "P0 in hPa": lambda d: d.assign(P0=in_hectopascals(d["P0"])),
+    "coefficients in Pa": lambda d: d.assign({a: (d[a] * 1e5).assign_attrs(units="Pa") for a in ("hyam", "hyai")}),
+    "concatenated": lambda d: xr.concat([d.isel(time=[n]) for n in range(3)], "time", data_vars="all"),
+    "one time": lambda d: d.isel(time=0),
+    "fields before coefficients": lambda d: as_fields(d).assign(hybm=d["hybm"] / 2, hybi=d["hybi"] / 2),
+    "fields in hPa": lambda d: as_fields(d, "p_mid", "p_int").pipe(lambda f: f.assign(p_mid=in_hectopascals(f.p_mid))),
+    "formula terms": lambda d: d.rename(hyam="a", hybm="b", PS="aps", lev="k").assign_coords(
+        k=("k", d["lev"].values, {"formula_terms": "a: a b: b p0: P0 ps: aps"}), PS=d["PS"]
+    ),
+}
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_however_the_pressure_is_written(spelling, lazy):
+    data = SPELLINGS[spelling](history())
+    assert_exact((data.chunk() if lazy else data).remap.to_grid(GRID, plev=PLEV).compute())
+
+
+def test_a_named_pressure_on_an_axis_of_any_name():
+    data = history()
+    data = data.assign(mine=pressures(data))[["T", "mine", "lat", "lon"]].rename(lev="k")
+    assert_exact(data.remap.to_grid(GRID, plev=PLEV, pressure="mine"), ["T"])
+
+
+def test_a_dataarray_with_its_pressure_as_coordinates():
+    data = history().set_coords(["lat", "lon", "PS", "hyam", "hybm"])
+    assert_exact(data["T"].remap.to_grid(GRID, plev=PLEV).to_dataset(), ["T"])
+
+
+def test_data_that_is_already_on_pressure_levels():
+    levels = xr.DataArray([1000.0, 600, 100], dims="plev", attrs={"units": "hPa"})
+    data = on_grid(cube(2), T=np.log(100 * levels).drop_attrs().expand_dims(ncol=cube(2).size)).assign_coords(
+        plev=levels
+    )
+    assert_exact(data.remap.to_grid(GRID, plev=PLEV), ["T"])
+
+
+def test_extra_axes_and_a_field_that_is_fixed_in_time():
+    data = history()
+    data["AER"] = (data["T"] * xr.DataArray([1, 2], dims="band")).transpose("time", "ncol", "band", "lev")
+    data["FIXED"] = xr.ones_like(data["T"].isel(time=0))
+    data["T"] = data["T"].transpose("time", "ncol", "lev")
+    for given in (data, data.chunk(time=2)):
+        result = given.remap.to_grid(GRID, plev=PLEV)
+        np.testing.assert_allclose(result["AER"].isel(band=1), 2 * result["T"], rtol=1e-13)
+        assert result["FIXED"].dims == ("time", "plev", "lat", "lon") and (result["FIXED"] == 1).all()
+
+
+def test_a_profile_without_a_horizontal_axis_comes_through():
+    data = history().assign(profile=("lev", np.arange(7.0)))
+    xr.testing.assert_identical(data.remap.to_grid(GRID, plev=PLEV)["profile"], data["profile"])
+
+
+def test_below_ground_is_missing_unless_extrapolated():
+    data = history()
+    assert data.remap.to_grid(GRID, plev=110000)["T"].isnull().all()
+    assert_exact(data.remap.to_grid(GRID, plev=110000, extrapolate="linear"))
+    held = data.remap.to_grid(GRID, plev=110000, extrapolate="nearest")["T"].isel(plev=0)
+    np.testing.assert_allclose(held, data.remap.to_grid(GRID)["T"].isel(lev=-1), rtol=1e-14)
+
+
+def test_altitudes_hold_the_lowest_value_down_to_the_ground():
+    data = history().drop_vars("FLUX")
+    result = data.remap.to_grid(GRID, z=[50, 150, 3000, "9 km"])["Q"]
+    assert result.isel(z=0).isnull().all()
+    np.testing.assert_allclose(result.isel(z=1), data.remap.to_grid(GRID)["Q"].isel(lev=-1), rtol=1e-14)
+    np.testing.assert_allclose(result.sel(z=[3000, 9000]) / result["z"], 3, rtol=1e-13)
+    assert data.drop_vars("PHIS").remap.to_grid(GRID, z=150)["Q"].isnull().all()
+
+
+def test_altitudes_over_a_checkpoints_mountains():
+    data = xr.open_dataset(ROOT / "tests/data/climacore/checkpoint_topo_deep.hdf5", engine=ClimaCoreBackend)
+    data = data.assign(height_c=data["z_c"].variable, height_f=data["z_f"].variable)
+    result = data.remap.to_grid(GRID, z=[-1e4, 9000, 12000], method="spectral")
+    for name in ("height_c", "height_f"):
+        assert result[name].isel(z=0).isnull().all()
+        np.testing.assert_allclose(result[name].isel(z=[1, 2]) / result["z"], 1, rtol=1e-12)
+
+
+def test_centres_reversed_without_their_faces():
+    column = xr.Dataset(
+        {"f": ("level_c", [1.0, 2, 4])},
+        {"zref_c": ("level_c", [5.0, 20, 50]), "zref_f": ("level_f", [0.0, 10, 30, 70])},
+    )
+    for given in (column, column.isel(level_c=slice(None, None, -1)), column.chunk()):
+        result = given.remap.to_grid(z_reference=[0, 10, 40, 71], vertical_method="cell")
+        np.testing.assert_allclose(result["f"], [1, 1.5, 3.5, np.nan])
+
+
+@pytest.mark.parametrize("columns", [0, [0]])
+def test_a_single_column_at_many_times(columns):
+    data = history().isel(ncol=columns)
+    for given in (data, data.chunk(time=1)):
+        assert_exact(given.remap.to_grid(plev=PLEV).compute())
+
+
+def test_many_columns_without_coordinates_are_not_a_single_one():
+    with pytest.raises(remapgpu.GridError, match="no coordinates"):
+        history().drop_vars(["lat", "lon"]).remap.to_grid(plev=PLEV)
+
+
+def test_flags_take_the_nearest_level_and_dtypes_come_through():
+    data = history()
+    data["FLAG"] = (xr.zeros_like(data["T"]) + xr.DataArray(np.arange(7) * 10, dims="lev")).astype("i2")
+    data["HALF"], data["SWAPPED"] = data["T"].astype("f2"), data["T"].astype(">f4")
+    result = data.remap.to_grid(GRID, plev=[51000, 110000])
+    assert (result["FLAG"].isel(plev=0) == 30).all() and result["FLAG"].isel(plev=1).isnull().all()
+    assert (result["HALF"].dtype, result["SWAPPED"].dtype) == ("f2", "f4")
+    np.testing.assert_allclose(result["SWAPPED"], result["T"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("decode", [True, False])
+def test_slabs_from_a_packed_file_search_each_column_once(tmp_path, monkeypatch, decode):
+    data = history().drop_vars("FLUX")
+    packing = {"dtype": "i4", "scale_factor": 1e-4, "_FillValue": -1}
+    data.to_netcdf(tmp_path / "h.nc", encoding={"PS": packing, "T": packing})
+    searches, locate = [], blocks.locate
+    monkeypatch.setattr(blocks, "locate", lambda *args: searches.append(1) or locate(*args))
+    monkeypatch.setattr(values, "SLAB_BYTES", 1)
+    with xr.open_dataset(tmp_path / "h.nc", mask_and_scale=decode) as opened:
+        result = opened.remap.to_grid(GRID, plev=[*PLEV, 110000])
+        assert not opened["T"].variable._in_memory
+    assert len(searches) == data.sizes["time"]
+    result.to_netcdf(tmp_path / "out.nc")
+    expected = data.remap.to_grid(GRID, plev=[*PLEV, 110000])
+    xr.testing.assert_allclose(xr.load_dataset(tmp_path / "out.nc"), expected, rtol=1e-7, atol=1e-4)
+
+
+def test_blocks_are_cut_to_fit_the_cache(monkeypatch):
+    monkeypatch.setattr(blocks, "_BETWEEN_BYTES", 1)
+    assert_exact(history(times=12).remap.to_grid(GRID, plev=PLEV))
+
+
+@pytest.mark.parametrize("chunks", [{"time": 1}, {"time": 2, "lev": 3, "ncol": 50}])
+def test_dask_computes_nothing_and_shares_each_search(chunks):
+    data = history()
+    lazy = data.chunk(chunks).assign(lat=data["lat"], lon=data["lon"])
+    with refusing_to_compute():
+        result = lazy.remap.to_grid(GRID, plev=PLEV)
+    searches = [key for key in result[["T", "Q", "Z3"]].__dask_graph__() if str(key[0]).startswith("locate-")]
+    assert len(searches) == len(result.chunksizes["time"])
+    xr.testing.assert_allclose(result.compute(), data.remap.to_grid(GRID, plev=PLEV), rtol=1e-14)
+
+
+def test_only_the_pressure_is_lazy():
+    data = history()
+    result = data.assign(PS=data["PS"].chunk(time=1)).remap.to_grid(GRID, plev=PLEV)
+    assert result["T"].chunks is not None
+    assert_exact(result)
+
+
+def test_tasks_survive_pickling():
+    result = history().chunk(time=2).remap.to_grid(GRID, plev=PLEV)
+    assert_exact(cloudpickle.loads(cloudpickle.dumps(result)))
+
+
+def standard_atmosphere(ground, sea_level_temperature=288.0):
+    """6.5 K/km all the way, for which ECMWF's series are all but exact."""
+
+    def at(pressure):
+        temperature = sea_level_temperature * (pressure / 101325) ** (0.0065 * 287.04 / 9.80616)
+        return temperature, (sea_level_temperature - temperature) / 0.0065
+
+    ps = 101325 * (1 - 0.0065 * ground / sea_level_temperature) ** (9.80616 / (0.0065 * 287.04))
+    sigma = np.array([0.3, 0.6, 0.9, 0.993])
+    temperature, height = at(ps * sigma)
+    variables = {"T": temperature, "Z3": height, "Q": sigma, "hybm": sigma, "hyam": 0 * sigma}
+    return xr.Dataset(
+        {name: ("lev", each) for name, each in variables.items()} | {"PS": ps, "PHIS": ground * 9.80616}
+    ), at
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_ecmwf_continues_a_standard_atmosphere(step):
+    data, at = standard_atmosphere(ground=1500)
+    targets = np.array([85000.0, 100000])
+    for given in (data, data.chunk()):
+        result = given.isel(lev=slice(None, None, step)).remap.to_grid(plev=targets, extrapolate="ecmwf")
+        np.testing.assert_allclose(result["T"], at(targets)[0], atol=0.002)
+        np.testing.assert_allclose(result["Z3"], at(targets)[1], atol=0.02)
+        assert (result["Q"] == 0.993).all()
+
+
+# From interp_hybrid_to_pressure in geocat-comp 2026.4.0.
+GEOCAT = [
+    (1000, 293, 293.371489424, -52.1615701103),
+    (500, 305, 305.386707686, -45.6091732325),
+    (2200, 305, 302.453448195, -3.34475885168),
+    (4000, 310, 297.919273652, 73.9896196223),
+    (1000, 330, 330.418402606, 0.744845701073),
+    (2600, 320, 303.101153803, 64.798107681),
+    (3000, 250, 250.316521954, -210.571058689),
+]
+
+
+@pytest.mark.parametrize(("ground", "sea_level_temperature", "temperature", "height"), GEOCAT)
+def test_ecmwf_under_high_hot_and_cold_ground_is_geocats(ground, sea_level_temperature, temperature, height):
+    result = standard_atmosphere(ground, sea_level_temperature)[0].remap.to_grid(plev=102000, extrapolate="ecmwf")
+    np.testing.assert_allclose([result["T"].item(), result["Z3"].item()], [temperature, height], rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
+@pytest.mark.parametrize("where", ["host", "device", "dask"])
+def test_cuda_keeps_the_intermediate_on_the_device(cupy, where, monkeypatch):
+    from remapgpu.engines.cuda import pipeline
+
+    data = history(ne=1, times=1)[["T", "PS", "PHIS", "hyam", "hybm", "lat", "lon"]]
+    keywords = {"plev": [50000, 105000], "extrapolate": "ecmwf", "method": "bilinear"}
+    expected, given = data.remap.to_grid((3, 6), **keywords), data.chunk() if where == "dask" else data
+    if where == "device":
+        given = data.assign({name: data[name].copy(data=cupy.asarray(data[name].values)) for name in ("T", "PS")})
+    downloads, download = [], pipeline.download
+    monkeypatch.setattr(pipeline, "download", lambda array, out: downloads.append(out.size) or download(array, out))
+    result = given.remap.to_grid((3, 6), backend="cuda", **keywords)["T"].compute(scheduler="sync").data
+    np.testing.assert_allclose(result.get() if where == "device" else result, expected["T"], rtol=1e-12)
+    assert downloads == ([] if where == "device" else [expected["T"].size])
+
+
+@pytest.mark.parametrize("given", [["850hPa", "500 mb"], xr.DataArray([850, 500], attrs={"units": "hPa"})])
+def test_levels_with_units(given):
+    assert list(Options(plev=given).levels.values) == [85000, 50000]
+
+
+def test_levels_that_may_be_hectopascals():
+    with pytest.warns(UserWarning, match="hPa"):
+        Options(plev=[1000, 500])
+    with pytest.warns(UserWarning, match="hPa"), pytest.raises(RemapError, match="above the model's top"):
+        history().remap.to_grid(GRID, plev=[1000, 500])
+    assert Options(plev="850Pa").levels.values == [850]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "dropped", "message"),
+    [
+        ({"plev": [850, 500]}, [], "can only be in hPa"),
+        ({"plev": []}, [], "one or more"),
+        ({"plev": [np.nan]}, [], "finite"),
+        ({"plev": [[5e4]]}, [], "flat list"),
+        ({"plev": "high"}, [], "numbers"),
+        ({"plev": -5e4}, [], "above zero"),
+        ({"plev": "5 km"}, [], "aren't those of a pressure"),
+        ({"plev": 5e4, "z": 100}, [], "given twice"),
+        ({"extrapolate": "nearest"}, [], "applies only with plev"),
+        ({"z": 100, "vertical_method": "log"}, [], "applies only with plev"),
+        ({"z": 100, "pressure": "PS"}, [], "applies only with plev"),
+        ({"plev": 5e4, "extrapolate": True}, [], "not known"),
+        ({"plev": 5e4, "pressure": "PMD"}, [], "doesn't hold"),
+        ({"plev": 5e4, "pressure": "PS"}, [], "one level axis"),
+        ({"plev": 5e4}, ["PS"], "needs the pressure of 'T'"),
+        ({"z_reference": 100}, [], "needs the reference height"),
+        ({"z": 100, "vertical_method": "cell"}, [], "needs the faces"),
+        ({"plev": 5e4, "extrapolate": "ecmwf"}, ["PHIS"], "needs PHIS"),
+        ({"plev": 5e4, "extrapolate": "ecmwf"}, ["T"], "needs the temperature"),
+        ({"plev": 5e4}, ["T", "FLUX", "Z3", "Q"], "needs fields on levels"),
+    ],
+)
+def test_bad_input_is_named(keywords, dropped, message):
+    with pytest.raises(RemapError, match=message):
+        history().drop_vars(dropped).remap.to_grid(GRID, **keywords)
+
+
+def test_a_bare_array_has_no_levels():
+    with pytest.raises(RemapError, match="bare array"):
+        remapgpu.Remapper(history(), GRID, plev=PLEV).apply(history()["T"].values)
+
+
+def test_a_variable_with_its_needs_gives_the_whole_datasets_result():
+    data = history().assign(U=lambda d: d["T"] + 1, V=lambda d: d["Q"] - 1)
+    keywords = {"plev": [50000, 105000], "extrapolate": "ecmwf"}
+    found, remapper = needs(data.variables, Options(**keywords)), remapgpu.Remapper(data, GRID, **keywords)
+    assert found["Z3"].variables == {"T", "PS", "PHIS", "hyam", "hybm", "P0", "lev"}
+    assert (found["FLUX"].whole_dims, found["V"].vector, found["PS"].variables) == ({"ilev"}, ("U", "V"), set())
+    for name in ("Z3", "FLUX", "V", "PS"):
+        xr.testing.assert_allclose(remapper(data[[name, *found[name].variables]])[name], remapper(data)[name])

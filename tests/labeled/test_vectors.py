@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from remapgpu import RemapError
+from remapgpu.labeled import blocks, vectors
+from remapgpu.labeled.options import Options
+from tests.support import cube, on_grid
+
+GRID = (30, 60)
+
+
+def over_the_pole(lat, lon):
+    """A rigid rotation about an axis in the equator's plane, at 1 m/s."""
+    phi, lam = np.radians(lat), np.radians(lon) - 0.5
+    return np.sin(phi) * np.cos(lam), -np.sin(lam) + 0 * phi
+
+
+def winds(ne=6, levels=3):
+    data = on_grid(cube(ne))
+    data["lon"] = data["lon"].where(abs(data["lat"]) < 89.9999, 0)
+    speed = xr.DataArray(np.arange(1.0, levels + 1), dims="lev")
+    east, north = over_the_pole(data["lat"], data["lon"])
+    return data.assign(U=(speed * east).drop_attrs(), V=(speed * north).drop_attrs())
+
+
+def error(result):
+    east, north = over_the_pole(result["lat"], result["lon"])
+    return np.hypot(result["U"].isel(lev=0) - east, result["V"].isel(lev=0) - north)
+
+
+@pytest.mark.parametrize("method", ["spectral", "bounded", "bilinear", "conservative"])
+def test_a_flow_across_the_pole_is_as_accurate_there_as_at_the_equator(method):
+    errors = error(winds().remap.to_grid((90, 180), method=method))
+    polar, tropical = errors.where(abs(errors["lat"]) > 80).max(), errors.where(abs(errors["lat"]) < 30).max()
+    assert polar < 1.5 * tropical < {"spectral": 1e-4, "conservative": 0.1}.get(method, 0.01)
+
+
+def test_as_scalars_it_is_not():
+    assert error(winds().remap.to_grid((90, 180), vectors=False)).max() > 0.3
+
+
+def test_on_the_pole_east_follows_the_longitude_of_the_source_and_of_the_target():
+    data = winds()
+    data["lon"] = data["lon"].where(abs(data["lat"]) < 89.9999, 70)
+    data["U"][0], data["V"][0] = over_the_pole(data["lat"], data["lon"])
+    assert error(data.remap.to_points(lat=[90, 90, -90, 88], lon=[0, 130, 45, 10], method="spectral")).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.transpose("ncol", "lev"),
+        lambda d: d.assign(V=d["V"].T),
+        lambda d: d.assign(V=d["V"].astype("f4")),
+        lambda d: d.chunk(lev=2),
+        lambda d: d.assign(V=d["V"].T.astype("f4").chunk(ncol=100)),
+    ],
+)
+def test_layouts_dtypes_and_chunks(change, monkeypatch):
+    data, expected = change(winds(levels=7)), winds(levels=7).remap.to_grid(GRID)
+    monkeypatch.setattr(blocks, "_BETWEEN_BYTES", 1)
+    result = data.remap.to_grid(GRID)
+    for name in "UV":
+        assert result[name].dtype == result[name].values.dtype == data[name].dtype
+        assert result[name].dims.index("lev") == 2 * data[name].dims.index("lev")
+        assert result[name].attrs["remap_vector"] == "U V"
+        np.testing.assert_allclose(result[name].transpose("lev", ...), expected[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"plev": [40000, 60000]}])
+@pytest.mark.parametrize("order", [("ncol", "dim2", "lev"), ("dim2", "lev", "ncol")])
+def test_both_components_in_one_variable(order, keywords):
+    data = winds().assign(p_mid=("lev", [3e4, 5e4, 9e4])).set_coords(["lat", "lon", "p_mid"])
+    expected = data.remap.to_grid(GRID, **keywords)
+    stacked = xr.concat([data["U"], data["V"]], "dim2").transpose(*order).rename("horiz_winds")
+    for given in (stacked, stacked.chunk(dim2=1)):
+        result = given.remap.to_grid(GRID, **keywords).transpose("dim2", ..., "lat", "lon")
+        np.testing.assert_allclose(result, [expected["U"], expected["V"]], atol=1e-13)
+
+
+def test_new_levels_come_before_the_turning():
+    data = winds().assign(PMID=("lev", [3e4, 5e4, 9e4]))
+    for given in (data, data.chunk()):
+        result = given.remap.to_grid(GRID, plev=40000, vertical_method="linear")
+        np.testing.assert_allclose(result["V"][0], 1.5 * data.remap.to_grid(GRID)["V"][0], atol=1e-13)
+
+
+def test_a_fill_in_one_component_is_missing_in_both():
+    data = winds()
+    data["U"] = data["U"].where(data["lat"] < 30, 1e20)
+    result = data.remap.to_grid(GRID)
+    assert result["V"].sel(lat=slice(40, 90)).isnull().all()
+    assert result["V"].sel(lat=slice(-90, 20)).notnull().all() and error(result).max() < 0.1
+
+
+def test_nearest_and_a_lone_component_are_scalars():
+    data = winds().set_coords(["lat", "lon"])
+    assert np.isin(data.remap.to_grid(GRID, method="nearest")["U"], data["U"]).all()
+    np.testing.assert_array_equal(data["U"].remap.to_grid(GRID), data.remap.to_grid(GRID, vectors=False)["U"])
+
+
+def test_named_pairs():
+    result = winds().rename(U="a", V="b").remap.to_grid(GRID, vectors=[("a", "b")])
+    np.testing.assert_array_equal(result["b"], winds().remap.to_grid(GRID)["V"])
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_cuda(cupy, on_device):
+    data = winds(ne=1, levels=2).transpose("ncol", "lev")
+    expected = data.remap.to_grid((3, 6), method="bilinear")
+    if on_device:
+        data = data.assign({name: data[name].copy(data=cupy.asarray(data[name].values)) for name in "UV"})
+    result = data.remap.to_grid((3, 6), method="bilinear", backend="cuda")
+    for name in "UV":
+        np.testing.assert_allclose(result[name].data.get() if on_device else result[name], expected[name], atol=1e-13)
+
+
+def pairs_among(names, **attrs):
+    variables = {name: xr.Variable("ncol", [0.0], attrs.get(name)) for name in names.split()}
+    return [" ".join(vector.names) for vector in vectors.find(variables, Options())]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        *("U V", "ua va", "uas vas", "UBOT VBOT", "U850 V850", "u10 v10", "TAUX TAUY", "tauu tauv", "TUQ TVQ"),
+        *("state_u state_v", "pbuf_TAUX pbuf_TAUY", "U_at_850hPa V_at_850hPa", "Y.c.uₕ.east Y.c.uₕ.north"),
+    ],
+)
+def test_known_pairs(pair):
+    assert pairs_among(f"T {pair}") == [pair]
+
+
+def test_standard_names():
+    attrs = {"a": {"standard_name": "eastward_wind"}, "b": {"standard_name": "northward_wind"}}
+    assert pairs_among("b a", **attrs) == ["a b"]
+    assert pairs_among("a b c", **attrs, c=attrs["a"]) == []
+
+
+def test_what_only_looks_like_a_pair():
+    assert pairs_among("UU VV U_std V_std U850 V200 U") == []
+    assert pairs_among("U10 V10", U10={"long_name": "10m wind speed"}) == []
+    assert pairs_among("U V", U={"cell_methods": "time: maximum"}) == []
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"vectors": "UV"}, "not understood"),
+        ({"vectors": [("U", "W")]}, "doesn't hold"),
+        ({"vectors": [("U", "U")]}, "twice"),
+        ({"vectors": [("U", "lat")]}, "same axes"),
+        ({"method": {"U": "bilinear"}}, "one vector"),
+    ],
+)
+def test_bad_input_is_named(keywords, message):
+    with pytest.raises(RemapError, match=message):
+        winds().remap.to_grid(GRID, **keywords)

@@ -35,7 +35,7 @@ class MapSource:
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         if self.centres is None:
-            raise GridError(f"{self.name} has no xc_a and yc_a, and nor has the data. Use a map that holds them.")
+            raise GridError(f"{self.name} doesn't say where its source's columns are. Use a map with xc_a and yc_a.")
         return self.centres.lat, self.centres.lon
 
     def positions(self) -> np.ndarray:

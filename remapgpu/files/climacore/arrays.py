@@ -23,7 +23,7 @@ _LAYOUTS = ("VIJFH", "VIJHF", "IJFH", "IJHF", "VIFH", "VIHF", "IFH", "IHF", "VF"
 _LETTERS = {"elem": "H", "j": "J", "i": "I", "level_c": "V", "level_f": "V"}
 _BLOCK_AXES = "HJIV"
 # Keeps the temporaries of a conversion in the processor's cache.
-_VALUES_A_BLOCK = 1 << 18
+_VALUES_A_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,10 @@ class _Jacobian:
 
     @cached_property
     def dual_tangents(self) -> np.ndarray:
-        return np.linalg.inv(self.tangents).mT
+        # LAPACK is slow over matrices this small.
+        t = self.tangents
+        determinant = t[..., 0, 0] * t[..., 1, 1] - t[..., 0, 1] * t[..., 1, 0]
+        return t[..., ::-1, ::-1] * [[1, -1], [-1, 1]] / determinant[..., None, None]
 
     @cached_property
     def widening(self) -> Any:
@@ -65,18 +68,22 @@ class _Jacobian:
         return ground * levels.decay_at(self.space.level_dim, self.levels)
 
     def factor(self, basis: Basis, direction: int, stored: int) -> Any:
-        """What the component `stored` is multiplied by on its way into the local one along `direction`."""
-        if basis == "local":
-            return 1.0
+        """With `scale`, what the component `stored` is multiplied by on its way to the one along `direction`."""
         if basis == "contravariant":
             if direction == _UP:
                 return self.thickness if stored == _UP else self.slope(stored)
-            return self.tangents[..., direction, stored] * self.widening
-        if direction == _UP:
-            return 1 / self.thickness
+            return self.tangents[..., direction, stored]
+        if basis == "local" or direction == _UP:
+            return 1.0
         if stored == _UP:
             return -sum(self.factor(basis, direction, k) * self.slope(k) for k in (0, 1)) / self.thickness
-        return self.dual_tangents[..., direction, stored] / self.widening
+        return self.dual_tangents[..., direction, stored]
+
+    def scale(self, basis: Basis, direction: int) -> Any:
+        """The factor that all of a direction's terms share. It changes with the level, so is applied once."""
+        if basis == "covariant":
+            return 1 / (self.thickness if direction == _UP else self.widening)
+        return self.widening if basis == "contravariant" and direction != _UP else 1.0
 
 
 def _differentiation(points: np.ndarray) -> np.ndarray:
@@ -114,7 +121,9 @@ def _local_block(
         terms = list(zip((axis.basis for axis in axes), directions, indices, strict=True))
         if all(_contributes(*term) for term in terms):
             factor = math.prod(jacobian.factor(*term) for term in terms)
-            total = total + factor * stored.read(component, elements, levels)
+            total += factor * stored.read(component, elements, levels)
+    for axis, direction in zip(axes, directions, strict=True):
+        total *= jacobian.scale(axis.basis, direction)
     return total
 
 

@@ -39,12 +39,28 @@ class RemapAccessor(Generic[Labeled]):
             By default the resolution follows the source: 1 degree for ne30, 0.25 for ne120.
         lat, lon : array_like, optional
             The axes, in degrees, in place of `grid`: regional, Gaussian, descending or from -180.
+        x, y : array_like, optional
+            The axes, where the source is a plane or a box. An x-z slice takes `x` alone.
         method : str or dict, default "auto"
-            "auto", "bounded", "spectral", "bilinear" or "nearest", or a dict of them by variable name.
+            "auto", "bounded", "spectral", "bilinear", "nearest" or "conservative", or a dict of them by variable
+            name. Auto is bounded on nodes, conservative from pg cells or when coarsening, and nearest for integers.
         backend : {"auto", "cpu", "cuda"}, default "auto"
             "cuda" raises where it can't run; it never falls back.
-        source : optional
-            The source grid, where the coordinates don't settle it.
+        source : str, path, Dataset or grid, optional
+            The source grid, where the coordinates don't settle it: a name such as "ne30pg2", or a file of that grid.
+        weights : path, optional
+            A TempestRemap, ESMF or NCO map file, which brings its own target and method.
+        plev, z, z_reference : array_like, optional
+            New levels: pressures in Pa, altitudes in m, or terrain-following heights in m. Other units can be
+            stated, as in "850hPa". The new axis has the keyword's name. A single column takes these alone.
+        pressure, height : str, optional
+            The variable that holds the source's pressure or altitude, where it isn't found by itself.
+        vertical_method : {"log", "linear", "cell"}, optional
+            By default log for pressures and linear for heights. "cell" is ClimaCore's rule for centres.
+        extrapolate : {None, "nearest", "linear", "ecmwf"}, default None
+            Outside a column, None gives NaN. "ecmwf" carries temperature and geopotential height below ground.
+        vectors : list of (str, str) or False, optional
+            The (east, north) pairs to remap as vectors. By default known pairs are found; False means none.
         min_valid : float, default 0.5
             Beside missing data, the share of a target's weight that must be valid.
 
@@ -57,6 +73,16 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_grid()
         >>> ds.remap.to_grid(0.5, method={"PRECT": "bilinear"})
         >>> ds.remap.to_grid(lat=np.arange(30, 60), lon=np.arange(-20, 40))
+        >>> box.remap.to_grid(x=np.linspace(0, 1e4, 101), y=np.linspace(0, 5e3, 51))
+        >>> ds.remap.to_grid((90, 180), method="conservative", min_valid=0.9)
+        >>> ds.remap.to_grid(backend="cuda")
+        >>> without_coordinates.remap.to_grid(source="ne30pg2")
+        >>> ds.remap.to_grid(weights="map_ne30np4_to_180x360.nc")
+        >>> ds.remap.to_grid(plev=[85000, 50000], extrapolate="ecmwf")
+        >>> ds.remap.to_grid(plev=["850hPa", "500hPa"], pressure="PMID", vertical_method="linear")
+        >>> ds.remap.to_grid(z=[1000, 5000], height="Z3")
+        >>> checkpoint.remap.to_grid(z_reference=[0, 500, 2000], vertical_method="cell")
+        >>> ds.remap.to_grid(vectors=[("U", "V"), ("flux_e", "flux_n")])
         """
         return to_grid(self._data, grid, **keywords)
 
@@ -68,11 +94,14 @@ class RemapAccessor(Generic[Labeled]):
         lat, lon : array_like or DataArray
             The points, in degrees. DataArrays lend their axes and coordinates to the result;
             plain 1-D input gives the axis "point".
+        x, y : array_like or DataArray
+            The points, where the source is a plane.
         **keywords
             The options of `to_grid`.
 
         Examples
         --------
         >>> ds.remap.to_points(lat=[51.5, 40.7], lon=[-0.1, -74.0])
+        >>> ds.remap.to_points(lat=stations.lat, lon=stations.lon, plev=[85000, 50000])
         """
         return to_points(self._data, **keywords)

@@ -45,8 +45,8 @@ def mix(matrices: Any, sources: Sequence[Any], results: Sequence[Any], axis: int
 
 @helper
 def mixed(row: Any, one: Any, two: Any, three: Any, fills: tuple[Any, ...], nan: Any) -> Any:
-    one, two = ops.without_fills(one, fills, nan), ops.without_fills(two, fills, nan)
-    return row[0] * one + row[1] * two + row[2] * three
+    """No vector is as large as a fill value, so the one comparison does without the exact tests."""
+    return ops.where(ops.is_ordinary(abs(one) + abs(two), fills), row[0] * one + row[1] * two + row[2] * three, nan)
 
 
 @cache

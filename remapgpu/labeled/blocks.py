@@ -24,6 +24,7 @@ from remapgpu.weights.recipe import Recipe
 # What lies between two steps should still be in the last-level cache, yet fill the CPU engine's vectors.
 _BETWEEN_BYTES = 24 << 20
 _LEAST_ROWS = 16
+_BETWEEN_DEVICE_BYTES = 2 << 30
 _KEPT_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
 
@@ -113,14 +114,11 @@ def _remap_in_steps(recipe: Recipe, blocks: Sequence[Block], backend: str, min_v
 
 
 def _batches(recipe: Recipe, blocks: Sequence[Block]) -> Iterator[list[Block]]:
-    """Host blocks, cut up or put together to the size that suits the cache."""
+    """Blocks cut up, and those on the host put together, to the size that suits the cache."""
     batch: list[Block] = []
     held = 0
     for block in blocks:
         steps, shape = block.steps, list(block.values[0].shape)
-        if is_on_device(block.values[0]):
-            yield [block]
-            continue
         row_bytes = recipe.n_source * block.outs[0].dtype.itemsize
         if block.frames:
             row_bytes += math.prod(recipe.target.shape) * block.outs[0].dtype.itemsize
@@ -129,10 +127,11 @@ def _batches(recipe: Recipe, blocks: Sequence[Block]) -> Iterator[list[Block]]:
         shape[steps.axis] = 1
         cut = min(axis for axis in (steps.axis, steps.level_axis, steps.component_axis) if axis is not None)
         rows = max(math.prod(shape[cut:]), 1) * (3 if block.frames else 1)
-        most = max(_BETWEEN_BYTES // row_bytes, _LEAST_ROWS)
+        on_device = is_on_device(block.values[0])
+        most = max((_BETWEEN_DEVICE_BYTES if on_device else _BETWEEN_BYTES) // row_bytes, _LEAST_ROWS)
         for slab in slabs(shape[:cut], most // rows):
             size = rows * row_bytes * math.prod(each.stop - each.start for each in slab)
-            if batch and held + size > most * row_bytes:
+            if batch and (held + size > most * row_bytes or on_device or is_on_device(batch[0].values[0])):
                 yield batch
                 batch, held = [], 0
             batch.append(_part(block, slab))

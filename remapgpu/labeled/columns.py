@@ -1,12 +1,11 @@
 """Find the pressure or the height of each field's levels, as EAM, CAM, EAMxx and ClimaCore write them."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import xarray as xr
 
 from remapgpu.engines.arrays import to_host
@@ -30,6 +29,7 @@ _USUAL = {"plev": "PMID, p_mid, or hyam and hybm with PS", "z": "Z3, z_mid or z_
 SURFACE_PRESSURE = r"(state_)?ps(_(d|dyn|gll|\d.*))?", "surface_air_pressure"
 SURFACE_HEIGHT = r"z_surface|phis(_(d|dyn|gll|\d.*))?|orog", "surface_altitude|surface_geopotential"
 _DESCRIBING = r"hy[ab][mi](_bnds)?|p0|zref(_[cf])?"
+_LEAST_SURFACE_PRESSURE = 3e4
 
 
 class Term(NamedTuple):
@@ -69,15 +69,10 @@ class Column:
     levels: Levels
     search: Search
     source: Source
-    limits: tuple[Term, ...]
+    terms: tuple[Term, ...]
+    """The source's, then any that says where the ground and the lid are."""
     names: frozenset[Hashable]
     """The variables that it rests on."""
-    dims: tuple[Hashable, ...]
-    """The other axes that it varies along."""
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return *self.source.terms, *self.limits
 
 
 def matches(pattern: str | None, text: Any) -> bool:
@@ -103,6 +98,8 @@ class Columns:
         }
         self.fields = list(self._fields())
         self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
+        # Beside hybrid coefficients, an axis's own pressures are only nominal.
+        self.sources.sort(key=lambda source: source.terms[0].name == source.dim != options.pressure)
         self.axes = self._known_axes | {source.dim for source in self.sources}
         self._found: dict[tuple[Any, ...], Column] = {}
 
@@ -116,7 +113,11 @@ class Columns:
     def is_single(self) -> bool:
         """Whether the fields are one column, perhaps at many times."""
         dims = {dim for each in self.variables.values() if self.axes.intersection(each.dims) for dim in each.dims}
-        wide = {dim for dim in dims - self.axes if self._sizes[dim] > 1 and not is_time(self.variables, dim)}
+        wide = {
+            dim
+            for dim in (dims | self.horizontal_axes) - self.axes
+            if self._sizes[dim] > 1 and not is_time(self.variables, dim)
+        }
         return bool(dims) and all(matches(r".*(bnds?|bounds|band)|dim\d", dim) for dim in wide)
 
     @cached_property
@@ -172,7 +173,7 @@ class Columns:
             for patterns in (SURFACE_PRESSURE, SURFACE_HEIGHT)
         }
 
-    def _fits(self, terms: Any, dims: tuple[Hashable, ...], along: Hashable) -> bool:
+    def _fits(self, terms: Sequence[Term], dims: tuple[Hashable, ...], along: Hashable) -> bool:
         beyond = {dim for term in terms for dim in term.variable.dims} - {*dims, along}
         return all(is_time(self.variables, dim) for dim in beyond)
 
@@ -229,42 +230,37 @@ class Columns:
         own, faces, centres = (
             next((each for each in fitting if self._is_offset(each.dim, dim, more)), None) for more in (0, 1, -1)
         )
-        method = self.options.vertical_method or ("log" if self.levels.are_pressures else "linear")
-        if method == "cell" and not faces:
-            if own and not centres and not matches(_FACE_AXES, dim):
-                raise RemapError(
-                    f"vertical_method='cell' needs the faces round the levels of {name!r}, such as zref_f, and the "
-                    "data has none. Remap the whole Dataset, or pass vertical_method='linear'."
-                )
-            method = "linear"
+        method, rises = self._method(name, dim, own, faces, centres), not self.levels.are_pressures
         source = faces if method == "cell" else own or centres
         if source is None:
             raise self._not_found(name, dim)
         if self.levels.may_be_hectopascals:
             self._check_top(source)
-        names = {term.name for term in source.terms}
+        names = {dim, source.dim}
         if source is not own:
             names |= {self._label(dim), self._label(source.dim)}
             if self._direction(dim) * self._direction(source.dim) < 0:
                 source = replace(source, terms=tuple(term.stepped(source.dim, -1) for term in source.terms))
-        limits: tuple[Term, ...] = ()
-        if not self.levels.are_pressures and (faces or surface):
-            limits = (self.term(faces.terms[0].name, False).ends(faces.dim) if faces else surface,)  # type: ignore[assignment]
-        names |= {term.name for term in limits} | {dim, source.dim}
+        limit = self.term(faces.terms[0].name, False).ends(faces.dim) if faces and rises else surface
+        terms = (*source.terms, limit) if limit else source.terms
         extrapolate = "nearest" if self.options.extrapolate == "ecmwf" else self.options.extrapolate
-        search = Search(
-            self.levels.values, not self.levels.are_pressures, method, extrapolate, not own and method != "cell"
-        )
-        dims = (each for term in (*source.terms, *limits) for each in term.variable.dims if each not in self.axes)
-        return Column(
-            dim,
-            self.levels,
-            search,
-            source,
-            limits,
-            frozenset(names.intersection(self.variables)),
-            tuple(dict.fromkeys(dims)),
-        )
+        search = Search(self.levels.values, rises, method, extrapolate, staggered=source is centres)
+        names = (names | {term.name for term in terms}) & self.variables.keys()
+        return Column(dim, self.levels, search, source, terms, frozenset(names))
+
+    def _method(
+        self, name: Hashable, dim: Hashable, own: Source | None, faces: Source | None, centres: Source | None
+    ) -> str:
+        """The cell rule is for centres: faces themselves are linear."""
+        method = self.options.vertical_method or ("log" if self.levels.are_pressures else "linear")
+        if method != "cell" or faces:
+            return method
+        if own and not centres and not matches(_FACE_AXES, dim):
+            raise RemapError(
+                f"vertical_method='cell' needs the faces round the levels of {name!r}, such as zref_f, and the "
+                "data has none. Remap the whole Dataset, or pass vertical_method='linear'."
+            )
+        return "linear"
 
     def _is_offset(self, other: Hashable, dim: Hashable, more: int) -> bool:
         """Whether `other` is `dim` itself, its faces (one more), or its centres (one fewer)."""
@@ -283,12 +279,14 @@ class Columns:
         return float(values[-1]) - float(values[0])
 
     def _check_top(self, source: Source) -> None:
-        offset, unit = source.terms[2:]
-        if offset.name is not None and offset.variable.chunks is None and unit.variable.chunks is None:
-            # Pure sigma levels have no top that is known without the surface pressure.
-            top = np.max(to_host(offset.ends(source.dim).variable.data)) * np.min(to_host(unit.variable.data))
-            if self.levels.values.max() < top * unit.factor:
-                raise RemapError(self.levels.about_hectopascals("are all above the model's top, so can only be in hPa"))
+        """Only hybrid coefficients tell where the top is without a field being read."""
+        terms = source.terms[1:]
+        if terms[0].name is None or any(term.variable.chunks is not None for term in terms):
+            return
+        b, a, unit = (term.variable.compute() for term in terms)
+        top = to_host((a * unit * terms[2].factor + b * _LEAST_SURFACE_PRESSURE).min().data)
+        if self.levels.values.max() < top:
+            raise RemapError(self.levels.about_hectopascals("are all above the model's top, so can only be in hPa"))
 
     def _not_found(self, name: Hashable, dim: Hashable) -> RemapError:
         keyword = self.levels.name

@@ -88,6 +88,7 @@ def is_single_column(parts: Parts, options: Options) -> bool:
 
 def remap_column(parts: Parts, options: Options) -> Any:
     """Put data that has no horizontal axis on new levels."""
+    require_levels(parts, options)
     nowhere, staying = Horizontal((), (), cast(Any, None)), cast(Recipe, _Staying())
     planned, dropped = _plan(parts, [nowhere], lambda *_: staying, options)
     return _run(parts, planned, dropped, (), {}, {}, options)

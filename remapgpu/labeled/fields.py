@@ -85,7 +85,7 @@ class Field:
     def search_dims(self) -> tuple[Hashable, ...]:
         """The axes of its column's places. Fields with the same ones share them."""
         assert self.column is not None
-        wanted = {self.column.dim, *self.column.dims, *self.horizontal.dims}
+        wanted = {self.column.dim, *self.horizontal.dims}.union(*(term.variable.dims for term in self.column.terms))
         return tuple(dim for dim in self.variable.dims if dim in wanted)
 
     @property

@@ -5,7 +5,8 @@ Weights and frames are each one small key. As an argument, they would be copied 
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import dask
 import dask.array as da
@@ -32,17 +33,19 @@ def remap_lazily(groups: Sequence[tuple[Field, ...]], options: Options) -> dict[
     return {field.name: array for group in groups for field, array in zip(group, graph.remap(group), strict=True)}
 
 
-class _Locate(NamedTuple):
+@dataclass(frozen=True)
+class _Locate:
     search: Search
     axis: int
     backend: str
 
     def __call__(self, *terms: Any) -> Any:
         with threads.limit(1):
-            return blocks.locate(*self, *terms)
+            return blocks.locate(self.search, self.axis, self.backend, *terms)
 
 
-class _Remap(NamedTuple):
+@dataclass(frozen=True)
+class _Remap:
     steps: blocks.Steps
     n_values: int
     dtype: np.dtype

@@ -23,11 +23,12 @@ def with_levels(field: Field, columns: Columns, name_of: NameOf) -> Field:
     if variable.dtype.kind not in "fiub":
         raise RemapError(f"{name!r} holds {variable.dtype}, which can't be put on new levels. Drop it first.")
     continuous, variable = methods.is_continuous(variable), conventions.decoded(variable)
-    # A field that is fixed in time still moves on pressure levels.
-    sizes = {dim: size for term in column.terms for dim, size in term.variable.sizes.items()}
-    if gained := {dim: sizes[dim] for dim in column.dims if dim not in variable.dims}:
-        variable = variable.set_dims(gained | dict(variable.sizes))
     below = underground.find(columns, field.name, name, column)
+    # A field that is fixed in time still moves on pressure levels.
+    terms = *column.terms, *(below.terms if below else ())
+    sizes = {dim: size for term in terms for dim, size in term.variable.sizes.items() if dim not in columns.axes}
+    if gained := {dim: size for dim, size in sizes.items() if dim not in variable.dims}:
+        variable = variable.set_dims(gained | dict(variable.sizes))
     return replace(field, variable=variable, column=column, picks_level=not continuous, underground=below)
 
 
@@ -37,7 +38,7 @@ def with_vectors(fields: list[Field], variables: Variables, options: Options, na
     for vector in vectors.find(variables, options, name_of):
         members = [by_name[name] for name in vector.names if name in by_name]
         # The nearest value is promised bit for bit.
-        if not members or any(each.recipe.method == "nearest" for each in members):
+        if len(members) < len(vector.names) or any(each.recipe.method == "nearest" for each in members):
             continue
         east, north = members[0], members[-1]
         on, target = east.horizontal, east.recipe.target

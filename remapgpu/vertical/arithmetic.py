@@ -118,7 +118,8 @@ def split(place: Any, last_level: Any) -> tuple[Any, Any, float]:
     near = np.int32(where(place > 0, where(place < last_level, place, np.float64(last_level)), 0.0))
     if near < last_level:
         return near, np.int32(near + 1), place - near
-    return near, np.int32(max(near - 1, 0)), near - place
+    before: Any = max(near - 1, 0)
+    return near, np.int32(before), near - place
 
 
 @helper

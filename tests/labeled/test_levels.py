@@ -10,7 +10,7 @@ from remapgpu.files.climacore.backend import ClimaCoreBackend
 from remapgpu.labeled import blocks, values
 from remapgpu.labeled.needs import needs
 from remapgpu.labeled.options import Options
-from tests.support import ROOT, cube, noise, on_grid
+from tests.support import ROOT, cube, noise, on_grid, shared_file
 
 PLEV = [20000.0, 85000.0, 50000.0]
 GRID = (6, 12)
@@ -348,3 +348,33 @@ def test_a_variable_with_its_needs_gives_the_whole_datasets_result():
     assert (found["FLUX"].whole_dims, found["V"].vector, found["PS"].variables) == ({"ilev"}, ("U", "V"), set())
     for name in ("Z3", "FLUX", "V", "PS"):
         xr.testing.assert_allclose(remapper(data[[name, *found[name].variables]])[name], remapper(data)[name])
+
+
+def test_an_axis_that_claims_to_be_pressure_yields_to_the_hybrid_coefficients():
+    data = history()
+    data["lev"].attrs = {"standard_name": "air_pressure", "units": "hPa"}
+    assert_exact(data.remap.to_grid(GRID, plev=PLEV))
+
+
+def test_a_profile_beside_fields_without_coordinates_is_not_a_single_column():
+    data = history()[["PS"]].assign(profile=("lev", [1.0, 2]), pressure=("lev", [1e4, 9e4]))
+    with pytest.raises(remapgpu.GridError, match="no coordinates"):
+        data.remap.to_grid(plev=50000)
+
+
+@pytest.mark.filterwarnings("ignore:plev is in Pa")
+def test_stratospheric_levels_under_a_high_top():
+    column = xr.Dataset({"hyam": ("lev", [1e-4, 0.1]), "hybm": ("lev", [0.0, 0]), "PS": 1e5, "f": ("lev", [1.0, 4])})
+    np.testing.assert_allclose(column.remap.to_grid(plev=[1000, 100])["f"], [3, 2])
+
+
+def test_a_real_eamxx_file_against_numpy():
+    data = xr.load_dataset(shared_file("models/spa_file_unified_and_complete_ne4_scream.nc"), decode_times=False)
+    data, columns = data.isel(time=[0, 7]), [3, 400, 865]
+    where = {"lat": data["lat"].values[columns], "lon": data["lon"].values[columns]}
+    result = data.remap.to_points(**where, method="nearest", plev=[50000, 30000])
+    assert result["AER_TAU_LW"].dims == ("time", "point", "lwband", "plev")
+    for point, column in enumerate(columns):
+        one = data.isel(time=1, ncol=column)
+        expected = np.interp(np.log(result["plev"]), np.log(pressures(one)), one["CCN3"])
+        np.testing.assert_allclose(result["CCN3"][1, point], expected, rtol=3e-7)

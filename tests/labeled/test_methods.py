@@ -75,7 +75,9 @@ def test_a_polynomial_on_cells_is_refused_before_anything_is_computed():
 )
 def test_real_files_stay_within_their_valid_range(file, source, methods):
     data = xr.load_dataset(shared_file(f"models/{file}"), decode_times=False)
-    fields = data.remap.to_grid(source=source, vectors=False).filter_by_attrs(remap_method=lambda method: method is not None)
+    fields = data.remap.to_grid(source=source, vectors=False).filter_by_attrs(
+        remap_method=lambda method: method is not None
+    )
     assert {field.attrs["remap_method"] for field in fields.values()} == methods
     for name, field in fields.items():
         valid = data[name].where(abs(data[name]) < 1e20)

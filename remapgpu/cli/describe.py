@@ -47,7 +47,7 @@ def file(path: Path, keywords: dict[str, Any]) -> Iterator[str]:
 
 
 def _group(plan: GroupPlan) -> Iterator[str]:
-    for on in plan.remapper._horizontals:
+    for on in plan.horizontals:
         yield f"Grid:   {repr(on.grid).removeprefix('<Grid ').removesuffix('>')}, along {', '.join(map(str, on.dims))}"
     yield f"Target: {' x '.join(map(str, plan.remapper.shape))}"
     rows = [("Field", "Type", "Axes", "Method")]
@@ -59,4 +59,6 @@ def _group(plan: GroupPlan) -> Iterator[str]:
     yield ""
     for row in rows:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    yield f"\nCopied: {', '.join(plan.copied) or 'nothing'}"
+    vectors = dict.fromkeys(plan.needs[name].vector for name in plan.results if plan.needs[name].vector)
+    yield f"\nWinds:  {', '.join(' with '.join(map(str, names)) for names in vectors) or 'none'}"
+    yield f"Copied: {', '.join(plan.copied) or 'nothing'}"

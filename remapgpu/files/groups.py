@@ -1,21 +1,25 @@
 """The conversion of one group of a file. The labelled layer gives both the output's structure and its values."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from remapgpu.errors import RemapError
 from remapgpu.files import slabs
 from remapgpu.files.encoding import Encoding
 from remapgpu.files.inputs import from_variable, lazy_variable
 from remapgpu.files.model import Group, Sinks, Stored
 from remapgpu.files.settings import Settings
+from remapgpu.labeled.needs import Needs, needs
 from remapgpu.labeled.remapper import Remapper
 
-_NO_ROWS = "<no rows>"
-_MAKES_GAPS = ("plev", "z", "z_reference", "weights")
+# Named as a time, so that nothing takes it for a level.
+_NO_TIMES = "<no times>"
+_FROM_THE_FILE = {"from_the_file": True}
 
 
 def visible_variables(group: Group) -> dict[str, Stored]:
@@ -31,103 +35,141 @@ def visible_variables(group: Group) -> dict[str, Stored]:
 class GroupPlan:
     """Raises GridError for a group that has no grid that we know."""
 
-    def __init__(self, group: Group, selected: set[str], settings: Settings) -> None:
+    results: dict[str, Stored]
+    """The fields that will be written."""
+    added: dict[str, Stored]
+    """What describes the target."""
+    copied: dict[str, Stored]
+
+    def __init__(self, group: Group, settings: Settings) -> None:
         self.group, self._settings = group, settings
         self._sources = visible_variables(group)
         # A variable that has an axis twice is only copied: xarray can't handle one.
         usable = {name: each for name, each in self._sources.items() if len(set(each.dims)) == len(each.dims)}
-        self._lazy = {name: lazy_variable(each) for name, each in usable.items()}
-        self.dataset = self._dataset(self._lazy)
+        self._lazy = {name: lazy_variable(each, _FROM_THE_FILE) for name, each in usable.items()}
+        self._coordinates = {name for each in usable.values() for name in (*each.dims, *_coordinates_of(each))}
         self.remapper = self._build_remapper()
-        horizontals = self.remapper._horizontals
-        self.horizontal_dims = {str(dim) for each in horizontals for dim in each.dims}
-        self.grid_variables = {str(name) for each in horizontals for name in each.own_variables}
-        on_grid = [
+        self.horizontals = self.remapper._horizontals
+        self.horizontal_dims = {str(dim) for each in self.horizontals for dim in each.dims}
+        self.grid_variables = {str(name) for each in self.horizontals for name in each.own_variables}
+        self._on_grid = {
             name
             for name, each in self._sources.items()
-            if any(set(on.dims) <= set(each.dims) for on in horizontals) and name not in self.grid_variables
-        ]
-        wanted = settings.variables
-        self._fields = [
-            name for name in on_grid if name in selected and (wanted is None or group.spellings(name) & set(wanted))
-        ]
-        self._copied = [name for name in group.variables if name in selected - {*on_grid, *self.grid_variables}]
-        self._learn_structure(on_grid)
+            if any(set(on.dims) <= set(each.dims) for on in self.horizontals) and name not in self.grid_variables
+        }
+        selected = self._selection()
+        self.needs = self._needs(selected)
+        self._learn_structure(selected)
+        self._units = list(self._plan_units())
 
     def _dataset(self, variables: Mapping[str, xr.Variable]) -> xr.Dataset:
-        # Indexes would be built again for every slab, and nothing here selects by label.
-        coordinates = {name: each for name, each in variables.items() if name in each.dims}
+        coordinates = {name: each for name, each in variables.items() if name in self._coordinates}
         data = {name: each for name, each in variables.items() if name not in coordinates}
+        # Indexes would be built again for every slab, and nothing here selects by label.
         return xr.Dataset(data, xr.Coordinates(coordinates, indexes={}), self.group.attrs)
 
     def _build_remapper(self) -> Remapper:
         keywords = dict(self._settings.keywords)
         if isinstance(method := keywords.get("method"), Mapping):
             keywords["method"] = {name: each for name, each in method.items() if name in self._lazy}
-        return (Remapper.for_points if self._settings.points else Remapper)(self.dataset, **keywords)
+        return (Remapper.for_points if self._settings.points else Remapper)(self._dataset(self._lazy), **keywords)
 
-    def _learn_structure(self, on_grid: list[str]) -> None:
+    def _selection(self) -> list[str]:
+        """Naming fields leaves out other fields, but not their coordinates, nor anything that is off the grid."""
+        names = [name for name in self._settings.kept(self.group) if name not in self.grid_variables]
+        if (wanted := self._settings.variables) is None:
+            return names
+        chosen = {name for name in names if not self.group.spellings(name).isdisjoint(wanted)}
+        chosen |= {other for name in chosen for other in _coordinates_of(self._sources[name])}
+        return [name for name in names if name in chosen or name not in self._on_grid]
+
+    def _needs(self, selected: list[str]) -> dict[Any, Needs]:
+        """Any variable may be needed, but one that wasn't selected mustn't stop the others by its own fault."""
+        variables: dict[Any, xr.Variable] = dict(self._lazy)
+        while True:
+            try:
+                return needs(variables, self.remapper.options)
+            except RemapError as error:
+                blamed = [name for name in variables.keys() - selected if repr(name) in str(error)]
+                if not self._on_grid.intersection(blamed):
+                    raise
+                variables = {k: v for k, v in variables.items() if k not in self._on_grid.intersection(blamed)}
+
+    def _inputs(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(str(each) for name in names for each in (name, *self.needs[name].variables))
+
+    def _learn_structure(self, selected: list[str]) -> None:
         """Remap fields that have one more axis, of length 0: that costs nothing, and gives every shape in full."""
-        needed = {name: self._needs(name) for name in self._fields}
-        probe = {name: each for name, each in self._lazy.items() if name not in on_grid}
-        for name in {*self._fields, *(each for names in needed.values() for each in names)} & set(on_grid):
-            each = self._sources[name]
-            probe[name] = xr.Variable((_NO_ROWS, *each.dims), np.empty((0, *each.shape), each.dtype), each.attrs)
+        if twice := self._on_grid.intersection(selected) - self._lazy.keys():
+            raise RemapError(f"{twice.pop()!r} has an axis twice, so it can't be remapped. Exclude it.")
+        wanted = self._inputs(name for name in selected if name in self._lazy) | self.grid_variables
+        probe = {k: _empty(v) if k in self._on_grid else v for k, v in self._lazy.items() if k in wanted}
         remapped = self.remapper(self._dataset(probe))
-        results: Mapping[Any, xr.Variable] = xr.conventions.encode_dataset_coordinates(remapped)[0]
-        self._encodings = {name: self._encoding(name, results[name]) for name in self._fields}
-        self.results = {name: self._stored(name, results[name]) for name in self._fields}
-        self.added = {
-            name: from_variable(each)
-            for name, each in results.items()
-            if name in self.grid_variables or name not in probe
+        results: Mapping[Any, xr.Variable] = remapped.variables
+        passing = {name for name in probe if name in results and _FROM_THE_FILE.keys() <= results[name].encoding.keys()}
+        fields = [name for name in selected if name in self._on_grid and name in passing]
+        self.added = {name: from_variable(each) for name, each in results.items() if name not in passing}
+        self.copied = {
+            name: self._sources[name]
+            for name in selected
+            if name not in self._on_grid and (name in passing or name not in probe)
         }
-        self.copied = {name: self._sources[name] for name in self._copied if name in results or name not in probe}
-        self._units = list(self._plan_units(needed))
+        labels = [name for name in self.added if name in remapped.coords and name not in remapped.dims]
+        written = {*fields, *self.copied, *(name for name in self._sources if name not in self.group.variables)}
+        self._encodings, self.results = {}, {}
+        for name in fields:
+            result, source = results[name].copy(deep=False), self._sources[name]
+            if named := [each for each in _coordinates_of(result) if each in written] + labels:
+                result.attrs["coordinates"] = " ".join(named)
+            else:
+                result.attrs.pop("coordinates", None)
+            may_gain_gaps = "remap_vertical_method" in result.attrs or self.remapper.options.weights is not None
+            encoding = Encoding.of(result, source.attrs, may_gain_gaps, self._settings.significant_digits)
+            self._encodings[name] = encoding
+            self.results[name] = Stored(
+                *(tuple(map(str, result.dims[1:])), result.shape[1:], encoding.dtype, encoding.attrs),
+                filters=source.filters,
+                user_type=source.user_type if encoding.dtype == source.dtype else None,
+            )
 
-    def _needs(self, name: str) -> frozenset[str]:
-        return frozenset()
-
-    def _encoding(self, name: str, result: xr.Variable) -> Encoding:
-        gaps = any(self._settings.keywords.get(keyword) is not None for keyword in _MAKES_GAPS)
-        return Encoding.of(result, self._sources[name].attrs, gaps, self._settings.significant_digits)
-
-    def _stored(self, name: str, result: xr.Variable) -> Stored:
-        source, encoding = self._sources[name], self._encodings[name]
-        return Stored(
-            *(tuple(map(str, result.dims[1:])), result.shape[1:], encoding.dtype, encoding.attrs),
-            filters=source.filters,
-            user_type=source.user_type if encoding.dtype == source.dtype else None,
-        )
-
-    def _plan_units(self, needed: dict[str, frozenset[str]]) -> Iterable[slabs.Unit]:
-        done: set[str] = set()
-        for name in self._fields:
-            if name in done:
-                continue
-            names = [name, *(other for other in needed[name] - done - {name} if name in needed.get(other, ()))]
-            done.update(names)
-            sources, results = ({each: kind[each] for each in names} for kind in (self._sources, self.results))
-            inputs = frozenset(names).union(*(needed[each] for each in names))
-            unit = slabs.unit(sources, results, inputs, self.horizontal_dims)
-            for each in names:
-                chunks = slabs.chunk_shape(results[each], unit.block, int(np.prod(self.remapper.shape)))
-                self.results[each] = replace(results[each], chunks=chunks)
+    def _plan_units(self) -> Iterator[slabs.Unit]:
+        for together in dict.fromkeys(self.needs[name].vector or (name,) for name in self.results):
+            names = [str(name) for name in together if name in self.results]
+            sources = {str(name): self._sources[str(name)] for name in together}
+            results = {name: self.results[name] for name in names}
+            columns = {str(dim) for name in names for dim in self.needs[name].whole_dims}
+            unit = slabs.unit(sources, results, self._inputs(names), self.horizontal_dims | columns, bool(columns))
+            for name, result in results.items():
+                chunks = slabs.chunk_shape(result, unit.block, math.prod(self.remapper.shape))
+                self.results[name] = replace(result, chunks=chunks)
             if all(each.nbytes for each in results.values()):
                 yield unit
 
     def pieces(self) -> list[slabs.Piece]:
-        return list(slabs.pieces(self._units, {str(dim): size for dim, size in self.dataset.sizes.items()}))
+        sizes = {dim: size for each in self._lazy.values() for dim, size in each.sizes.items()}
+        return list(slabs.pieces(self._units, sizes))
 
     def run(self, piece: slabs.Piece, sinks: Sinks) -> None:
         """Read, remap, encode and write. Each step releases the GIL for most of its time."""
-        variables = {name: self._lazy[name] for name in self._lazy if name in self.grid_variables}
-        variables = {name: each.isel(piece.cuts, missing_dims="ignore") for name, each in variables.items()}
-        for name in piece.inputs - variables.keys():
-            source = self._sources[name]
-            assert source.read is not None
-            variables[name] = xr.Variable(source.dims, source.read(piece.slab(source)), source.attrs)
-        results = self.remapper(self._dataset(variables)).variables
-        del variables
+        results = self.remapper(self._dataset(dict(self._read(piece)))).variables
         for name in piece.outputs:
             sinks[self.group.path, name](piece.slab(self.results[name]), self._encodings[name].raw(results[name]))
+
+    def _read(self, piece: slabs.Piece) -> Iterator[tuple[str, xr.Variable]]:
+        """In the file's order, which settles what is taken where several variables would do."""
+        for name, lazy in self._lazy.items():
+            source = self._sources[name]
+            if name in piece.inputs and name in self._on_grid:
+                assert source.read is not None
+                yield name, xr.Variable(source.dims, source.read(piece.slab(source)), source.attrs)
+            elif name in piece.inputs or name in self.grid_variables:
+                yield name, lazy.isel(piece.cuts, missing_dims="ignore")
+
+
+def _coordinates_of(variable: Stored | xr.Variable) -> list[str]:
+    return str(variable.attrs.get("coordinates", "")).split()
+
+
+def _empty(variable: xr.Variable) -> xr.Variable:
+    values = np.empty((0, *variable.shape), variable.dtype)
+    return xr.Variable((_NO_TIMES, *variable.dims), values, variable.attrs, variable.encoding)

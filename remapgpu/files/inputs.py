@@ -161,16 +161,18 @@ def _filters(found: dict[str, Any]) -> dict[str, Any]:
 class _Lazy(BackendArray):
     def __init__(self, stored: Stored) -> None:
         self.shape, self.dtype, self._read = stored.shape, stored.dtype, stored.read
+        self._values: Any = None
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._get)
 
     def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        assert self._read is not None
-        return np.asarray(self._read(tuple(slice(0, length) for length in self.shape))[key])
+        if self._values is None and self._read is not None:
+            self._values = self._read(tuple(slice(0, length) for length in self.shape))
+        return np.asarray(self._values[key])
 
 
-def lazy_variable(stored: Stored) -> xr.Variable:
+def lazy_variable(stored: Stored, encoding: dict[str, Any]) -> xr.Variable:
     """Read whole, once, if the labelled layer asks for its values. It does so only for coordinates."""
-    data = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(_Lazy(stored)))
-    return xr.Variable(stored.dims, data, stored.attrs)
+    data = indexing.LazilyIndexedArray(_Lazy(stored))
+    return xr.Variable(stored.dims, data, stored.attrs, encoding)

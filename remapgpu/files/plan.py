@@ -38,8 +38,9 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
         plan, parent = plans.get(group.path), group.parent and outputs[group.parent.path]
         outputs[group.path] = _output_group(group, plan, parent, settings)
     groups = list(outputs.values())
-    for group in groups:
-        _drop_unused_dims(group, groups, plans)
+    for path, dim in _used_dims(opened.groups) - _used_dims(groups):
+        del outputs[path].dims[dim]
+        outputs[path].unlimited.discard(dim)
     groups[0].attrs = groups[0].attrs | _provenance(groups[0].attrs, list(plans.values()), settings)
     data_model = _data_model(opened.data_model, groups, settings)
     notes = [f"The group {path} was copied as it is. {error}" for path, error in refusals.items()]
@@ -55,7 +56,7 @@ def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, Grou
         try:
             # A map file or a grid file may be read on the way.
             with LIBRARY:
-                plans[group.path] = GroupPlan(group, _selected(group, settings), settings)
+                plans[group.path] = GroupPlan(group, settings)
         except GridError as error:
             refusals[group.path] = error
     largest = {group.path: max((each.nbytes for each in group.variables.values()), default=0) for group in groups}
@@ -75,15 +76,10 @@ def _check_names(groups: list[Group], settings: Settings) -> None:
             raise RemapError(f"There is no variable {name!r}. {hint}")
 
 
-def _selected(group: Group, settings: Settings) -> set[str]:
-    return {name for name in group.variables if group.spellings(name).isdisjoint(settings.exclude)}
-
-
 def _output_group(group: Group, plan: GroupPlan | None, parent: Group | None, settings: Settings) -> Group:
     output = Group(group.path, dict(group.dims), set(group.unlimited), group.attrs, {}, parent)
     if plan is None:
-        selected = _selected(group, settings)
-        variables = {name: each for name, each in group.variables.items() if name in selected}
+        variables = {name: group.variables[name] for name in settings.kept(group)}
     else:
         made = plan.copied | plan.results
         inherited = {name for each in list(output.lineage())[1:] for name in each.variables}
@@ -104,13 +100,13 @@ def _declare_dims(group: Group, variable: Stored, horizontal: set[str]) -> None:
             group.unlimited.discard(dim)
 
 
-def _drop_unused_dims(group: Group, groups: list[Group], plans: Mapping[str, GroupPlan]) -> None:
-    """The source's horizontal axes go, unless a variable still lies along them."""
-    below = [each for each in groups if group in each.lineage()]
-    used = {dim for each in below for variable in each.variables.values() for dim in variable.dims}
-    for dim in {dim for each in below if each.path in plans for dim in plans[each.path].horizontal_dims} - used:
-        group.dims.pop(dim, None)
-        group.unlimited.discard(dim)
+def _used_dims(groups: Iterable[Group]) -> set[tuple[str, str]]:
+    """Each axis that a variable lies along, with the path of the group that declares it."""
+    return {
+        (next(each.path for each in group.lineage() if dim in each.dims), dim)
+        for group in groups
+        for dim in {dim for variable in group.variables.values() for dim in variable.dims}
+    }
 
 
 def _with_storage(variable: Stored, settings: Settings) -> Stored:
@@ -155,7 +151,7 @@ def _provenance(attrs: Mapping[str, Any], plans: list[GroupPlan], settings: Sett
 
 
 def _sources(plans: list[GroupPlan]) -> str:
-    return _listed(on.grid.name for plan in plans for on in plan.remapper._horizontals)
+    return _listed(on.grid.name for plan in plans for on in plan.horizontals)
 
 
 def _target(plans: list[GroupPlan]) -> str:

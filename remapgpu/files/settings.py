@@ -10,6 +10,7 @@ from typing import Any
 import xarray as xr
 
 from remapgpu.errors import RemapError
+from remapgpu.files.model import Group
 from remapgpu.labeled import methods, targets, truncation
 from remapgpu.labeled.coordinates import named
 from remapgpu.labeled.options import Options, check_choice
@@ -46,6 +47,9 @@ class Settings:
             raise RemapError("Points are given by lat and lon, not by a grid. Pass one or the other.")
         if self.deflate and self.format and not self.format.startswith("netcdf4"):
             raise RemapError(f"The {self.format} format can't be compressed. Choose netcdf4, or leave out deflate.")
+
+    def kept(self, group: Group) -> list[str]:
+        return [name for name in group.variables if group.spellings(name).isdisjoint(self.exclude)]
 
 
 def check_range(keyword: str, value: Any, low: int, high: int) -> None:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from remapgpu.files.model import Slab, Stored
 from remapgpu.runtime.slabs import slab_shape
@@ -25,6 +26,8 @@ class Unit:
     """The length of a slab on each axis that may be cut."""
     nbytes: int
     """Of one slab's input and output."""
+    searches: bool
+    """Whether it searches columns for new levels. Fields that go together share the search."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,13 @@ class Piece:
         return tuple(self.cuts.get(dim, slice(0, length)) for dim, length in axes)
 
 
-def unit(sources: Mapping[str, Stored], results: Mapping[str, Stored], inputs: frozenset[str], whole: set[str]) -> Unit:
+def unit(
+    sources: Mapping[str, Stored],
+    results: Mapping[str, Stored],
+    inputs: frozenset[str],
+    whole: set[str],
+    searches: bool,
+) -> Unit:
     """Only axes before the first of `whole` are cut: any other slab would be scattered through the file."""
     first = next(iter(sources.values()))
     free = list(itertools.takewhile(lambda dim: dim not in whole, first.dims))
@@ -53,10 +62,10 @@ def unit(sources: Mapping[str, Stored], results: Mapping[str, Stored], inputs: f
         fitting = slab_shape(aligned, 2 * _MOST_BYTES // row_bytes)
         block = aligned if fitting == aligned else fitting
     block = [max(length, 1) for length in block]
-    return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block))
+    return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block), searches)
 
 
-def pieces(units: Sequence[Unit], sizes: Mapping[str, int]) -> Iterator[Piece]:
+def pieces(units: Sequence[Unit], sizes: Mapping[Any, int]) -> Iterator[Piece]:
     by_cut: dict[tuple[tuple[str, int], ...], list[Unit]] = {}
     for each in units:
         by_cut.setdefault(tuple(item for item in each.block.items() if item[1] < sizes[item[0]]), []).append(each)
@@ -74,7 +83,7 @@ def _packs(units: Sequence[Unit]) -> Iterator[list[Unit]]:
     pack: list[Unit] = []
     size = 0
     for each in units:
-        if pack and size + each.nbytes > _USUAL_BYTES:
+        if pack and size + each.nbytes > (_MOST_BYTES if each.searches else _USUAL_BYTES):
             yield pack
             pack, size = [], 0
         pack.append(each)

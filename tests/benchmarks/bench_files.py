@@ -54,7 +54,9 @@ class Bench:
             for variable in dataset.data_vars.values():
                 if deflate and "ncol" in variable.dims:
                     variable.encoding |= {"zlib": True, "complevel": 1}
-            dataset.to_netcdf(folder / "0.nc", format="NETCDF4_CLASSIC" if deflate else "NETCDF3_64BIT", engine="netcdf4")
+            dataset.to_netcdf(
+                folder / "0.nc", format="NETCDF4_CLASSIC" if deflate else "NETCDF3_64BIT", engine="netcdf4"
+            )
             for n in range(1, copies):
                 shutil.copy(folder / "0.nc", folder / f"{n}.nc")
         return folder
@@ -66,7 +68,11 @@ class Bench:
     def call(self, *command):
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
         done = subprocess.run(
-            [str(each) for each in command], cwd=self.folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+            [str(each) for each in command],
+            cwd=self.folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
         )
         assert done.returncode == 0, (done.stdout + done.stderr).decode()
         return done.stdout

@@ -55,7 +55,8 @@ def test_help_imports_nothing_slow():
 @pytest.mark.parametrize(
     ("line", "keywords"),
     [
-        ("--grid 7.5", {"grid": 7.5}),
+        ("--grid 7.5 --vectors none", {"grid": 7.5, "vectors": False}),
+        ("--plev 85000,50000 --extrapolate ecmwf", {"plev": [85000, 50000], "extrapolate": "ecmwf"}),
         (
             "--grid 20x48 --method T=bilinear,PS=nearest",
             {"grid": (20, 48), "method": {"T": "bilinear", "PS": "nearest"}},
@@ -125,6 +126,7 @@ def test_info(command):
     rows = [line.split() for line in command("info in.nc").out.splitlines()]
     assert rows[1][:2] == ["Grid:", "ne3np4:equiangular:"]
     assert ["T", "float32", "time=3,", "lev=5,", "ncol=488", "bounded"] in rows
+    assert ["Winds:", "U", "with", "V"] in rows
     assert ["FLAG", "int32", "ncol=488", "nearest"] in rows
     assert [line.split()[0] for line in command("info").out.splitlines()] == ["remapgpu", "CPU:", "CUDA:"]
 

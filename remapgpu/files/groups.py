@@ -106,31 +106,34 @@ class GroupPlan:
         probe = {k: _empty(v) if k in self._on_grid else v for k, v in self._lazy.items() if k in wanted}
         remapped = self.remapper(self._dataset(probe))
         results: Mapping[Any, xr.Variable] = remapped.variables
-        passing = {name for name in probe if name in results and _FROM_THE_FILE.keys() <= results[name].encoding.keys()}
-        fields = [name for name in selected if name in self._on_grid and name in passing]
-        self.added = {name: from_variable(each) for name, each in results.items() if name not in passing}
-        self.copied = {
-            name: self._sources[name]
-            for name in selected
-            if name not in self._on_grid and (name in passing or name not in probe)
-        }
+        fields = {name for name, each in results.items() if _NO_TIMES in each.dims}
+        # A name alone wouldn't tell the source's lat or plev from the target's.
+        through = {name for name, each in results.items() if _FROM_THE_FILE.keys() <= each.encoding.keys()}
+        through |= set(selected) - probe.keys()
+        self.added = {k: from_variable(v) for k, v in results.items() if k not in fields and k not in through}
+        self.copied = {name: self._sources[name] for name in selected if name in through}
         labels = [name for name in self.added if name in remapped.coords and name not in remapped.dims]
-        written = {*fields, *self.copied, *(name for name in self._sources if name not in self.group.variables)}
-        self._encodings, self.results = {}, {}
-        for name in fields:
-            result, source = results[name].copy(deep=False), self._sources[name]
-            if named := [each for each in _coordinates_of(result) if each in written] + labels:
-                result.attrs["coordinates"] = " ".join(named)
-            else:
-                result.attrs.pop("coordinates", None)
-            may_gain_gaps = "remap_vertical_method" in result.attrs or self.remapper.options.weights is not None
-            encoding = Encoding.of(result, source.attrs, may_gain_gaps, self._settings.significant_digits)
-            self._encodings[name] = encoding
-            self.results[name] = Stored(
-                *(tuple(map(str, result.dims[1:])), result.shape[1:], encoding.dtype, encoding.attrs),
-                filters=source.filters,
-                user_type=source.user_type if encoding.dtype == source.dtype else None,
-            )
+        absent = self.group.variables.keys() - fields.intersection(selected) - self.copied.keys()
+        self._encodings = {
+            name: self._encoding(name, results[name], absent, labels) for name in selected if name in fields
+        }
+        self.results = {name: self._stored(name, results[name]) for name in self._encodings}
+
+    def _encoding(self, name: str, result: xr.Variable, absent: set[str], labels: list[str]) -> Encoding:
+        result = result.copy(deep=False)
+        named = [each for each in _coordinates_of(result) if each not in absent] + labels
+        result.attrs.pop("coordinates", None)
+        result.attrs |= {"coordinates": " ".join(named)} if named else {}
+        may_gain_gaps = "remap_vertical_method" in result.attrs or self.remapper.options.weights is not None
+        return Encoding.of(result, self._sources[name].attrs, may_gain_gaps, self._settings.significant_digits)
+
+    def _stored(self, name: str, result: xr.Variable) -> Stored:
+        source, encoding = self._sources[name], self._encodings[name]
+        return Stored(
+            *(tuple(map(str, result.dims[1:])), result.shape[1:], encoding.dtype, encoding.attrs),
+            filters=source.filters,
+            user_type=source.user_type if encoding.dtype == source.dtype else None,
+        )
 
     def _plan_units(self) -> Iterator[slabs.Unit]:
         for together in dict.fromkeys(self.needs[name].vector or (name,) for name in self.results):
@@ -172,4 +175,4 @@ def _coordinates_of(variable: Stored | xr.Variable) -> list[str]:
 
 def _empty(variable: xr.Variable) -> xr.Variable:
     values = np.empty((0, *variable.shape), variable.dtype)
-    return xr.Variable((_NO_TIMES, *variable.dims), values, variable.attrs, variable.encoding)
+    return xr.Variable((_NO_TIMES, *variable.dims), values, variable.attrs)

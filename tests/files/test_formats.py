@@ -41,7 +41,7 @@ def test_format_is_kept_and_what_is_off_the_grid_is_copied_exactly(paths, format
         for name in before.variables.keys() - {"lat", "lon"}:
             if "ncol" in before[name].dimensions:
                 assert attributes(before[name]).items() <= attributes(after[name]).items()
-                assert after[name].ncattrs()[-2:] == ["remap_method", "cell_measures"]
+                assert after[name].ncattrs()[: len(before[name].ncattrs())] == before[name].ncattrs()
             else:
                 assert list(attributes(after[name]).items()) == list(attributes(before[name]).items())
                 assert after[name][...].tobytes() == before[name][...].tobytes()
@@ -195,6 +195,12 @@ def test_the_limits_of_the_classic_formats(gibibytes, holding):
     variables = {f"v{dim}": Stored((dim,), (size,), np.dtype("f4"), {}) for dim, size in dims.items()}
     groups = [Group("/", dims, set(), {}, variables)]
     assert [each for each in FORMATS[:3] if classic.obstacle(groups, each) is None] == holding
+
+
+def test_a_result_that_outgrows_its_format_gets_the_next(paths):
+    source = write(paths[0], history(levels=50, times=1), "NETCDF3_CLASSIC")
+    (outcome,) = remapgpu.convert(source, paths[1], 0.1, dry_run=True, exclude="FLAG")
+    assert outcome.notes == ("Written as NETCDF3_64BIT_OFFSET: NETCDF3_CLASSIC can't hold the result.",)
 
 
 def test_a_damaged_chunk_is_reported(paths):

@@ -106,9 +106,7 @@ def _stand_ins():
     runtime = SimpleNamespace(
         getDevice=lambda: 0,
         memGetInfo=lambda: (0, 0),
-        memcpyAsync=lambda to, source, size, kind, stream: ctypes.memmove(to, source, size),
-        memcpyHostToDevice=1,
-        memcpyDeviceToHost=2,
+        setDevice=_Inert,
         CUDARuntimeError=RuntimeError,
     )
     inert = dict.fromkeys(["Device", "Stream", "Event", "using_allocator", "get_current_stream"], _Inert)
@@ -125,6 +123,15 @@ def _stand_ins():
     return {"cupy": cupy, "cupy.cuda": cuda, "cupyx": _module("cupyx", empty_pinned=np.empty)}
 
 
+def _c_function(function, arguments):
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * arguments)(function)
+
+
+_DRIVER = (
+    _c_function(lambda to, source, size, stream: not ctypes.memmove(to, source, size), 4),
+    _c_function(lambda event, stream: 0, 2),
+    _c_function(lambda event: 0, 1),
+)
 _STAND_INS = _stand_ins()
 _one_launch_at_a_time = threading.Lock()
 _compiled = set()
@@ -165,7 +172,7 @@ def _launch(kernel, blocks, *arguments, shared_bytes=0):
 def simulate(monkeypatch):
     """Until the test ends, `backend="cuda"` and `import cupy` lead here. Gives the stand-in for CuPy."""
     pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
-    from remapgpu.engines.cuda import compiler, device
+    from remapgpu.engines.cuda import compiler, device, transfer
     from tests.support import has_gpu
 
     if has_gpu():
@@ -173,5 +180,7 @@ def simulate(monkeypatch):
     for name, module in _STAND_INS.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(device, "problem", lambda: None)
+    addresses = transfer.Driver(*(ctypes.cast(function, ctypes.c_void_p).value for function in _DRIVER))
+    monkeypatch.setattr(transfer, "driver", lambda: addresses)
     monkeypatch.setattr(compiler.Kernel, "launch", _launch)
     return _STAND_INS["cupy"]

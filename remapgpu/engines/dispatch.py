@@ -61,7 +61,7 @@ def remap(recipe: Recipe, jobs: Sequence[Job], backend: str, min_valid: float) -
             results[n] = _deliver(_pick(recipe, job), job, dtype)
     for dtype, numbers in by_dtype.items():
         alike = [jobs[n] for n in numbers]
-        engine = choice.choose(backend, [job.array for job in alike])
+        engine = choice.choose(backend, [job.array for job in alike], math.prod(recipe.target.shape) / recipe.n_source)
         for n, result in zip(numbers, _remap_floats(recipe, alike, dtype, engine, min_valid), strict=True):
             results[n] = _deliver(result, jobs[n], result_dtype(recipe, jobs[n].array.dtype))
     return results

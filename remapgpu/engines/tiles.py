@@ -226,7 +226,10 @@ def _form_groups(
     targets = (targets[:, None] + np.arange(shape.target_run, dtype=np.int32)).ravel()
     starts = target_starts * shape.target_run
     # Sorted by stencil, neighbouring groups use neighbouring slots: no bank conflicts, few cache misses.
-    keys = weights.stencil[targets].astype(np.int64) << 32 | np.arange(len(targets))
+    # Stencils of one width come together, so that a warp's loops end together and a CPU predicts their ends.
+    rank = np.empty(len(weights.starts) - 1, np.int64)
+    rank[np.argsort(np.minimum(np.diff(weights.starts), 255).astype(np.uint8), kind="stable")] = np.arange(len(rank))
+    keys = rank[weights.stencil[targets]] << 32 | np.arange(len(targets))
     _sort_within(keys, starts)
     group_starts = np.zeros(len(starts), np.int64)
     places, group_targets = np.empty((2, len(targets), shape.members), np.int32)

@@ -11,7 +11,7 @@ def measure(case):
     case.check(result, matrix, values)
     with threads.limit(2):
         ours, peer = seconds(lambda: remapper.apply(values, case.axis), lambda: case.product(matrix, values), repeats=3)
-    return ours, values.nbytes + result.nbytes, peer
+    return ours, values.nbytes + result.nbytes + matrix.data.nbytes, peer
 
 
 def run():

@@ -13,7 +13,8 @@ def measure(case):
     result = remapper.apply(values, case.axis)
     case.check(result.get(), matrix, host)
     ours = device_seconds(lambda: remapper.apply(values, case.axis))
-    return ours, values.nbytes + result.nbytes, device_seconds(lambda: case.product(on_device, values), repeats=3)
+    moved = values.nbytes + result.nbytes + matrix.data.nbytes
+    return ours, moved, device_seconds(lambda: case.product(on_device, values), repeats=3)
 
 
 def run():

@@ -82,7 +82,7 @@ def main_case(workload, method):
 
 
 def report_variation(name, ours, bytes_moved, main_rate, peer, peer_time):
-    """Within twice the main case's time for each byte, or twice as fast as the peer."""
+    """Within twice the main case's time for each byte of input, output and weights, or twice as fast as the peer."""
     relative, ahead = ours / bytes_moved / main_rate, peer_time / ours
     ratio = f"{relative:.2f}x A a byte, {ahead:.1f}x faster"
     row(

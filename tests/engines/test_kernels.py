@@ -55,8 +55,9 @@ def test_min_valid(backend, min_valid):
     check(BOUNDED, (19,), (), "float32", backend, holes=True, min_valid=min_valid)
 
 
-def test_many_tiles_and_slabs(backend):
-    recipe = interpolation("spectral", 20, 4, (121, 250))
+@pytest.mark.parametrize("shape", [(121, 250), (120, 240)], ids=["odd rows", "aligned rows, which are streamed"])
+def test_many_tiles_and_slabs(backend, shape):
+    recipe = interpolation("spectral", 20, 4, shape)
     values = noise(130, recipe.n_source, dtype="float32")
     exact = (recipe.build(np.dtype("float64")).to_matrix() @ values.T).T
     np.testing.assert_allclose(remap(recipe, values, backend).reshape(exact.shape), exact, rtol=0, atol=5e-6)

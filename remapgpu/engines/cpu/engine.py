@@ -25,6 +25,8 @@ _TILE_SLOTS = 16384
 _TILE_BAND = 32
 # A task reuses each tile's weights for this many vectors. More would touch more fresh pages than stay cached.
 _VECTORS_A_TASK = 3
+# A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
+_STREAMING_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Plan:
     lines: np.ndarray
     n_slots: int
     n_results: int
+    n_target: int
 
 
 def plan(recipe: Recipe, dtype: np.dtype) -> Plan:
@@ -67,6 +70,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype) -> Plan:
         line_starts=line_starts,
         lines=lines,
         n_slots=(int(np.diff(cut.source_starts).max()) + 1) * shape.source_run,
+        n_target=weights.n_target,
         n_results=int(np.diff(cut.target_starts).max()) * shape.target_run,
     )
 
@@ -129,12 +133,17 @@ def _apply_to_rows(plan: Plan, addresses: np.ndarray, steps: tuple[int, int], mi
     dtype, shape = plan.tiles.weights.dtype, plan.shape
     length, rows = _into_vectors(addresses, dtype.itemsize)
     source_rows, target_rows = addresses[0, rows], addresses[1, rows]
+    writing = _layout(target_rows, length, steps[1], shape.target_run, dtype.itemsize)
+    row_bytes = plan.n_target * dtype.itemsize
+    aligned = not (row_bytes % LINE_BYTES or (target_rows % LINE_BYTES).any())
+    streams = writing == Layout.POINT_LAST and aligned and len(rows) * row_bytes > _STREAMING_BYTES
     kernel = specialised(
         Variant(
             *(dtype.name, plan.operation, plan.width, shape.members, plan.has_spare, length),
             *(shape.source_run, shape.target_run),
             _layout(source_rows, length, steps[0], shape.source_run, dtype.itemsize),
-            _layout(target_rows, length, steps[1], shape.target_run, dtype.itemsize),
+            writing,
+            streams,
         )
     )
     least_share = dtype.type(ops.least_valid_share(min_valid))

@@ -41,6 +41,8 @@ class Variant(NamedTuple):
     target_run: int
     source_layout: Layout
     target_layout: Layout
+    streams: bool
+    """Whether results bypass the cache, which needs rows that start on cache lines."""
 
 
 @helper
@@ -58,9 +60,7 @@ def _stage_blocks(at: int, sources: np.ndarray, rows: int, step: int, vector: An
 
 
 @helper
-def _stage_columns(
-    at: int, sources: np.ndarray, run_length: int, rows: int, step: int, vector: Any, piece: Any
-) -> Any:
+def _stage_columns(at: int, sources: np.ndarray, run_length: int, rows: int, step: int, vector: Any, piece: Any) -> Any:
     """Like `_stage_blocks`, moving a `piece` of the vector at a time: all of it, or one number."""
     magnitude = vector
     for run in range(len(sources)):
@@ -74,13 +74,16 @@ def _stage_columns(
 
 
 @helper
-def _write_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any) -> None:
+def _write_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any, streams: bool) -> None:
     """Whole cache lines at a time, since rows a power of two apart would evict each other's halves."""
     for run in range(len(targets)):
         row = rows
         for quad in range(0, size_of(vector), lanes.QUAD_BYTES):
             for value in lanes.transposed_evenly(at + quad, size_of(vector), line):
-                store(load(row, at) + targets[run] * step, value)
+                if streams:
+                    lanes.stream(load(row, at) + targets[run] * step, value)
+                else:
+                    store(load(row, at) + targets[run] * step, value)
                 row += 8
         at += size_of(vector) * size_of(line) // step
 
@@ -113,12 +116,13 @@ def _fetch_ahead(done: int, due: int, lines: np.ndarray, rows: int, step: int, p
 @cache
 def specialised(variant: Variant) -> Callable[..., None]:
     # Only plain constants may be closed over, or Numba never finds the result in its disk cache.
-    _, operation, fixed_width, members, has_spare, rows, source_run, target_run, reading, writing = variant
+    _, operation, fixed_width, members, has_spare, rows, source_run, target_run, reading, writing, streams = variant
     dtype = np.dtype(variant.dtype)
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
     fills, size, block_lanes = ops.fill_values(dtype), dtype.itemsize, rows * members
     clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
     reads_blocks, writes_blocks = reading == Layout.POINT_LAST, writing == Layout.POINT_LAST
+    claims = writes_blocks and not streams
     read_piece, write_piece = (rows if layout == Layout.LEVEL_LAST else 1 for layout in (reading, writing))
 
     def remap(
@@ -159,9 +163,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                     magnitude = _stage_blocks(first_slot, sources, table, size, vector)
                 else:
                     piece = splat(zero, read_piece)
-                    magnitude = _stage_columns(
-                        first_slot, sources, source_run, table, source_step, vector, piece
-                    )
+                    magnitude = _stage_columns(first_slot, sources, source_run, table, source_step, vector, piece)
                 may_be_missing = has_void or not every(ops.is_ordinary(magnitude, fills))
                 if may_be_missing:
                     for slot in range(len(sources) * source_run):
@@ -174,13 +176,16 @@ def specialised(variant: Variant) -> Callable[..., None]:
                 upcoming = lines[line_starts[next_tile] : line_starts[next_tile + 1]]
                 next_table = np.int64(source_rows.ctypes.data) + 8 * next_row
                 pace = (max(rows // _ROWS_A_TURN, 1) << 20) // np.int64(end_group - first_group)
-                fetched = progress = 0
+                fetched = claimed = progress = 0
+                table = np.int64(target_rows.ctypes.data) + 8 * row
                 for group in range(first_group, end_group):
                     progress += pace
                     if reads_blocks:
                         fetched = _fetch_ahead(
                             fetched, progress * len(upcoming) >> 20, upcoming, next_table, size, rows
                         )
+                    if claims:
+                        claimed = _fetch_ahead(claimed, progress * len(targets) >> 20, targets, table, size, rows)
                     first = firsts[group]
                     total, low, high = block, no_low, no_high
                     for k in range(fixed_width if fixed_width else widths[group]):
@@ -201,9 +206,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                     for group in range(first_group, end_group):
                         first = np.int64(group) * SPARE_WIDTH if has_spare else firsts[group]
                         for member in range(members if repairable[group] else 0):
-                            at = results + places[np.uint64(np.int64(group) * members + member)] * size_of(
-                                vector
-                            )
+                            at = results + places[np.uint64(np.int64(group) * members + member)] * size_of(vector)
                             plain = load(at, vector)
                             if every(plain == plain):
                                 continue
@@ -219,10 +222,10 @@ def specialised(variant: Variant) -> Callable[..., None]:
 
                 table = np.int64(target_rows.ctypes.data) + 8 * row
                 if writes_blocks:
-                    _write_blocks(results, targets, table, size, vector, splat(zero, target_run))
+                    _write_blocks(results, targets, table, size, vector, splat(zero, target_run), streams)
                 else:
-                    _write_columns(
-                        results, targets, target_run, table, target_step, vector, splat(zero, write_piece)
-                    )
+                    _write_columns(results, targets, target_run, table, target_step, vector, splat(zero, write_piece))
+        if streams:
+            lanes.fence()
 
     return kernel(remap, variant)

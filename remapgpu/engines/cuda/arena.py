@@ -1,7 +1,7 @@
 """Lanes: a stream with two pinned buffers and some device memory, kept from call to call.
 
 Pinning memory costs as much as copying it several times, so a lane pins a little once and moves any amount
-through it: while the device reads or fills one buffer, the host fills or reads the other.
+through it.
 """
 
 import queue
@@ -15,10 +15,10 @@ import cupyx
 import numpy as np
 from cupy.cuda import nvtx, runtime
 
-from remapgpu.runtime.slabs import slabs
+from remapgpu.engines.cuda import transfer
 
 MAX_LANES = 16
-BUFFER_BYTES = 4 << 20
+BUFFER_BYTES = 2 << 20
 _KEPT_DEVICE_BYTES = 64 << 20
 _GROWTH = 1.5
 
@@ -33,36 +33,14 @@ def stage(name: str) -> Iterator[None]:
         nvtx.RangePop()
 
 
-def _loads(arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """The values of `arrays` in C order, in lists of views that each fit a pinned buffer."""
-    load: list[np.ndarray] = []
-    size = 0
-    for array in arrays:
-        whole = array.nbytes <= BUFFER_BYTES
-        for part in [array] if whole else (array[slab] for slab in slabs(array.shape, BUFFER_BYTES // array.itemsize)):
-            if size + part.nbytes > BUFFER_BYTES:
-                yield load
-                load, size = [], 0
-            load.append(part)
-            size += part.nbytes
-    yield load
-
-
-def _beside(load: list[np.ndarray], buffer: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each view, with its place in the buffer."""
-    offset = 0
-    for part in load:
-        yield part, np.ndarray(part.shape, part.dtype, buffer.data, offset)
-        offset += part.nbytes
-
-
 class Lane:
     def __init__(self) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._buffers = [cupyx.empty_pinned(BUFFER_BYTES, np.uint8) for _ in range(2)]
-        self._addresses = [buffer.__array_interface__["data"][0] for buffer in self._buffers]
-        self._moved = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
-        self._turn = 0
+        self._pinned = cupyx.empty_pinned(2 * BUFFER_BYTES, np.uint8)
+        self._events = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
+        first = self._pinned.__array_interface__["data"][0]
+        events = self._events[0].ptr, self._events[1].ptr
+        self._channel = transfer.Channel(self.stream.ptr, BUFFER_BYTES, (first, first + BUFFER_BYTES), events)
         self._memory: Any = None
 
     def reserve(self, size: int) -> Any:
@@ -79,37 +57,12 @@ class Lane:
             self._memory = None
 
     def upload(self, arrays: Sequence[np.ndarray], address: int) -> None:
-        """Queue a copy of `arrays`, end to end, to a device address. They may change once this returns."""
         with stage("upload"):
-            for load in _loads(arrays):
-                self._turn = turn = 1 - self._turn
-                self._moved[turn].synchronize()
-                for part, place in _beside(load, self._buffers[turn]):
-                    np.copyto(place, part)
-                size = sum(part.nbytes for part in load)
-                runtime.memcpyAsync(address, self._addresses[turn], size, runtime.memcpyHostToDevice, self.stream.ptr)
-                self._moved[turn].record(self.stream)
-                address += size
+            transfer.upload(self._channel, arrays, address)
 
     def download(self, address: int, arrays: Sequence[np.ndarray]) -> None:
-        """Fill `arrays` from a device address, after the work that is queued on the lane."""
         with stage("download"):
-            arrived: list[np.ndarray] = []
-            for load in _loads(arrays):
-                self._turn = turn = 1 - self._turn
-                size = sum(part.nbytes for part in load)
-                runtime.memcpyAsync(self._addresses[turn], address, size, runtime.memcpyDeviceToHost, self.stream.ptr)
-                self._moved[turn].record(self.stream)
-                address += size
-                self._unpack(arrived, 1 - turn)
-                arrived = load
-            self._unpack(arrived, self._turn)
-
-    def _unpack(self, load: list[np.ndarray], turn: int) -> None:
-        if load:
-            self._moved[turn].synchronize()
-            for part, place in _beside(load, self._buffers[turn]):
-                np.copyto(part, place)
+            transfer.download(self._channel, address, arrays)
 
 
 class Arena:
@@ -128,6 +81,8 @@ class Arena:
         lane = self._idle.get()
         try:
             with cupy.cuda.Device(self.device):
+                # The driver's own functions need the context, which a new thread only gets from this call.
+                runtime.setDevice(self.device)
                 lane = lane or Lane()
                 with lane.stream:
                     yield lane

@@ -7,9 +7,18 @@ from remapgpu.errors import BackendError
 _INSTALL = 'Install the CUDA extra that suits your driver, pip install ".[cuda13]" or ".[cuda12]"'
 
 
-@cache
 def problem() -> str | None:
     """The cause and the cure, or None where CUDA works."""
+    return _start()
+
+
+def was_asked() -> bool:
+    """Whether the cost of starting CUDA has been paid already."""
+    return _start.cache_info().currsize > 0
+
+
+@cache
+def _start() -> str | None:
     try:
         import cupy
     except ImportError as error:

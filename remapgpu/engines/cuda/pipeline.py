@@ -1,6 +1,6 @@
 """Host arrays through the GPU. The kernel is a few percent of such a call; moving the data is the rest.
 
-Arrays are cut or packed into batches of a few megabytes. Each thread takes a batch through a lane of its own, so
+Arrays are cut or packed into batches. Each thread takes a batch through a lane of its own, so
 one lane's upload overlaps another's kernel and a third's download, and all cores share the copying.
 """
 
@@ -20,7 +20,8 @@ from remapgpu.weights.recipe import Recipe
 Work = tuple[Any, Any, int]
 """A source, its result, and the horizontal axis of both."""
 
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 48 << 20
+_SMALLEST_BATCH_BYTES = 4 << 20
 DEVICE_BYTES = 4 << 30
 """The most device memory that one call works in, over all its lanes."""
 _ALIGNMENT = 256
@@ -55,13 +56,19 @@ def stream_through(recipe: Recipe, work: Sequence[Work], min_valid: float, devic
         threads.for_each(run, batches)
 
 
+def _batch_bytes(total: int) -> int:
+    """About two batches for each lane. More than that and the lanes queue for the GIL to launch them."""
+    return min(max(total // (2 * arena.MAX_LANES), _SMALLEST_BATCH_BYTES), BATCH_BYTES)
+
+
 def _batches(work: Sequence[Work], device_bytes: int) -> Iterator[_Batch]:
+    batch_bytes = min(_batch_bytes(sum(source.nbytes + result.nbytes for source, result, _ in work)), device_bytes)
     filling: dict[int, tuple[_Batch, int]] = {}
     for whole_source, whole_result, axis in work:
-        for source, result in _pieces(whole_source, whole_result, axis, device_bytes):
+        for source, result in _pieces(whole_source, whole_result, axis, batch_bytes, device_bytes):
             levels, size = math.prod(source.shape[axis + 1 :]), source.nbytes + result.nbytes
             batch, held = filling.get(levels) or (_Batch([], [], levels), 0)
-            if held and held + size > min(BATCH_BYTES, device_bytes):
+            if held and held + size > batch_bytes:
                 yield batch
                 batch, held = _Batch([], [], levels), 0
             batch.sources.append(source)
@@ -70,13 +77,15 @@ def _batches(work: Sequence[Work], device_bytes: int) -> Iterator[_Batch]:
     yield from (batch for batch, _ in filling.values())
 
 
-def _pieces(source: np.ndarray, result: np.ndarray, axis: int, device_bytes: int) -> Iterator[tuple[Any, Any]]:
-    if source.nbytes + result.nbytes <= min(BATCH_BYTES, device_bytes):
+def _pieces(
+    source: np.ndarray, result: np.ndarray, axis: int, batch_bytes: int, device_bytes: int
+) -> Iterator[tuple[Any, Any]]:
+    if source.nbytes + result.nbytes <= batch_bytes:
         yield source, result
         return
     row_bytes = (source.shape[axis] + result.shape[axis]) * source.itemsize
     # Cutting between the levels of a column makes the host's copies strided, so only lack of room does it.
-    rows = min(max(BATCH_BYTES // row_bytes, math.prod(source.shape[axis + 1 :])), device_bytes // row_bytes)
+    rows = min(max(batch_bytes // row_bytes, math.prod(source.shape[axis + 1 :])), device_bytes // row_bytes)
     for slab in slabs(source.shape[:axis] + source.shape[axis + 1 :], rows):
         index = (*slab[:axis], slice(None), *slab[axis:])
         yield source[index], result[index]
@@ -96,7 +105,7 @@ def download(array: Any, out: np.ndarray) -> None:
 
 def _in_lanes(host: np.ndarray, device: Any, to_device: bool) -> None:
     lanes, host = arena.current(), np.atleast_1d(host)
-    parts = [host[slab] for slab in slabs(host.shape, BATCH_BYTES // host.itemsize)] if host.size else []
+    parts = [host[slab] for slab in slabs(host.shape, _batch_bytes(host.nbytes) // host.itemsize)] if host.size else []
     offsets = np.cumsum([0, *(part.nbytes for part in parts)]).tolist()
     # The lanes' streams don't wait for the caller's, which may still be writing or reading this memory.
     cupy.cuda.get_current_stream().synchronize()

@@ -8,13 +8,12 @@ import cupy
 import numpy as np
 
 from remapgpu.engines import ops, tiles
+from remapgpu.engines.cuda import reorder
 from remapgpu.engines.cuda.kernel import QUAD_BYTES, WARP, Variant, shared_bytes, specialised
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.recipe import Recipe
-
-TUNE: dict = {}
 
 _SHARED_BYTES = 48 << 10
 """What every CUDA device gives a block without being asked."""
@@ -32,13 +31,23 @@ class Plan:
     variant: Variant
     n_source: int
     n_target: int
+    position: Any
+    """For scattered points, where each one's result stands in tile order. Otherwise None."""
 
     def launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
         """Queue the kernel on the current stream, for C-ordered arrays of (field, column, levels)."""
+        if self.position is None:
+            self._launch(source, result, n_rows, levels, min_valid)
+        else:
+            in_tile_order = cupy.empty((n_rows, self.n_target), self.variant.dtype)
+            self._launch(source, in_tile_order, n_rows, levels, min_valid)
+            reorder.launch(in_tile_order, result, self.position)
+
+    def _launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
         n_tiles = len(self.tiles.group_starts) - 1
         rows_a_pass = QUAD_BYTES // self.tiles.weights.itemsize * self.variant.team
         # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
-        passes = math.ceil(n_rows / rows_a_pass / math.ceil(TUNE.get("blocks", _BLOCKS_WANTED) / n_tiles))
+        passes = math.ceil(n_rows / rows_a_pass / math.ceil(_BLOCKS_WANTED / n_tiles))
         rows_a_block = max(passes, min(4, n_rows // rows_a_pass * n_tiles // 256)) * rows_a_pass
         huge = n_rows * max(self.n_source, self.n_target) >= 1 << 32
         specialised(self.variant._replace(huge=True) if huge else self.variant).launch(
@@ -57,27 +66,30 @@ def plan(recipe: Recipe, dtype: np.dtype, levels: int) -> Plan:
 
 
 def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
-    cut, variant = choose_tiles(weights, team, point_last)
+    cut, variant = _choose_tiles(weights, team, point_last)
+    position = None
+    if point_last and not tiles.is_gridded(weights, 4):
+        position = np.argsort(cut.targets).astype(np.int32)
+        cut = cut._replace(targets=np.arange(weights.n_target, dtype=np.int32))
     # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
     with cupy.cuda.using_allocator(None):
         on_device = Tiles(*map(cupy.asarray, cut))
+        position = None if position is None else cupy.asarray(position)
     cupy.cuda.get_current_stream().synchronize()
-    return Plan(on_device, variant, weights.n_source, weights.n_target)
+    return Plan(on_device, variant, weights.n_source, weights.n_target, position)
 
 
-def choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, Variant]:
+def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, Variant]:
     """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
     members, held_registers = _choose_members(weights, stencils)
     # A tile's rim adds to its columns, and more so in the small tiles of a team.
     loads = min(max(round((1.35 if team == 1 else 2) * members * stencils.columns_per_target), 1), 6)
-    loads = TUNE.get("loads", loads)
     registers = held_registers + 5 * min(loads, 3) + _WORKING_REGISTERS
-    threads = TUNE.get("threads", 256 if registers <= 128 else 128)
+    threads = 256 if registers <= 128 else 128
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    run = TUNE.get("run", run)
-    band = TUNE.get("band", 16 if team == 1 and 0.2 < stencils.columns_per_target < 3 else 8)
+    band = 16 if team == 1 and 0.2 < stencils.columns_per_target < 3 else 8
     shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)
@@ -94,7 +106,7 @@ def choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, 
         point_last=point_last,
         loads=loads,
         target_run=run,
-        resident=TUNE.get("resident", _REGISTERS // (threads * registers)),
+        resident=_REGISTERS // (threads * registers),
     )
 
 
@@ -102,7 +114,6 @@ def _choose_members(weights: Weights, stencils: tiles.Stencils) -> tuple[int, in
     """The size of a group, and the registers that hold its slots and weights: 0 where they don't fit."""
     # Groups of four leave room for fewer threads, which pays only where they are nearly all full.
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4 if stencils.sharing > 30 else 2)
-    members = TUNE.get("members", members)
     for held in (members, max(members // 2, 1), 1):
         registers = stencils.width * (1 + held * weights.values.itemsize // 4)
         if 0 < registers <= _HELD_REGISTERS:

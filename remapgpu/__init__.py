@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from remapgpu import grids
 from remapgpu.accessor import to_grid, to_points
 from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
@@ -20,6 +21,7 @@ __all__ = [
     "Remapper",
     "TooLargeError",
     "convert",
+    "grids",
     "sample_dataset",
     "to_grid",
     "to_points",

@@ -1,0 +1,32 @@
+# Each target makes the virtual environment that it needs. Choose the interpreter with PYTHON=python3.12.
+PYTHON ?= python3
+# With a GPU, add the extra that suits the driver: make test CUDA=cuda13
+CUDA ?=
+comma := ,
+WITH_CUDA := $(if $(CUDA),$(comma)$(CUDA))
+DEMO := .venv-demo$(CUDA)
+TEST := .venv$(CUDA)
+
+.PHONY: demo test lint benchmark
+
+demo: $(DEMO)/ready
+	$(DEMO)/bin/remapgpu demo
+
+test: $(TEST)/ready
+	$(TEST)/bin/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+lint: $(TEST)/ready
+	$(TEST)/bin/ruff check .
+	$(TEST)/bin/ruff format --check .
+	$(TEST)/bin/mypy
+	$(TEST)/bin/lint-imports --no-cache
+
+benchmark: $(TEST)/ready
+	$(TEST)/bin/python -m tests.benchmarks $(NAMES)
+
+$(DEMO)/ready: EXTRAS = plot
+$(TEST)/ready: EXTRAS = test,lint$(if $(CUDA),,$(comma)simulator)
+$(DEMO)/ready $(TEST)/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)$(WITH_CUDA)]"
+	touch $@

@@ -108,6 +108,7 @@ class Chunked:
     def read(self, slab: Slab) -> np.ndarray:
         codec = self.codec
         values = np.empty(shape_of(slab), codec.dtype)
+        chunk = np.empty(codec.shape, codec.dtype)
         for corner, in_chunk, in_slab in codec.overlaps(slab):
             offset, length = self.places[corner]
             data, part = np.empty(length, np.uint8), values[in_slab]
@@ -115,7 +116,6 @@ class Chunked:
             if part.shape == codec.shape and part.flags.c_contiguous:
                 codec.decode(data, part)
             else:
-                chunk = np.empty(codec.shape, codec.dtype)
                 codec.decode(data, chunk)
                 part[...] = chunk[in_chunk]
         return values.astype(codec.dtype.newbyteorder("="), copy=False)

@@ -136,7 +136,8 @@ class GroupPlan:
         )
 
     def _plan_units(self) -> Iterator[slabs.Unit]:
-        for together in dict.fromkeys(self.needs[name].vector or (name,) for name in self.results):
+        # Winds last: the allocator keeps much of what they use, which would add to the others' peak.
+        for together in sorted(dict.fromkeys(self.needs[name].vector or (name,) for name in self.results), key=len):
             names = [str(name) for name in together if name in self.results]
             sources = {str(name): self._sources[str(name)] for name in together}
             results = {name: self.results[name] for name in names}

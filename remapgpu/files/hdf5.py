@@ -154,7 +154,7 @@ def _direct_sink(node: Any, name: str, variable: Stored) -> Any:
 
 def _write_chunks(dataset: Any, codec: Any, slab: Slab, values: np.ndarray) -> None:
     """`slab` is made of whole chunks."""
-    encoded = [(corner, codec.encode(values[in_slab])) for corner, _, in_slab in codec.overlaps(slab)]
-    with LIBRARY:
-        for corner, data in encoded:
+    for corner, _, in_slab in codec.overlaps(slab):
+        data = codec.encode(values[in_slab])
+        with LIBRARY:
             dataset.write_direct_chunk(corner, data)

@@ -11,7 +11,7 @@ from remapgpu.runtime.slabs import slab_shape
 
 # Input and output together. Below glibc's 32 MB, freed memory is reused and costs no page faults.
 _USUAL_BYTES = 32 << 20
-_MOST_BYTES = 128 << 20
+_MOST_BYTES = 256 << 20
 _ROWS_A_VECTOR = 16
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 64 << 10, 4 << 20
 
@@ -54,12 +54,14 @@ def unit(
     free = list(itertools.takewhile(lambda dim: dim not in whole, first.dims))
     shape = first.shape[: len(free)]
     row_bytes = max(sum(each.nbytes for each in (*sources.values(), *results.values())) // max(math.prod(shape), 1), 1)
-    rows = max(_USUAL_BYTES // row_bytes, min(_ROWS_A_VECTOR, _MOST_BYTES // row_bytes))
+    # A wind pair is remapped as three Cartesian components, which take memory and vector lanes of their own.
+    spread = 3 if len(sources) == 2 else 1
+    rows = max(_USUAL_BYTES // row_bytes, min(_ROWS_A_VECTOR // spread, _MOST_BYTES // 2 // row_bytes))
     block = slab_shape(shape, rows)
     if first.chunks and first.filters:
         # A chunk that two slabs share is decoded twice.
         aligned = [min(max(b // c, 1) * c, length) for b, c, length in zip(block, first.chunks, shape, strict=False)]
-        fitting = slab_shape(aligned, 2 * _MOST_BYTES // row_bytes)
+        fitting = slab_shape(aligned, _MOST_BYTES // spread // row_bytes)
         block = aligned if fitting == aligned else fitting
     block = [max(length, 1) for length in block]
     return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block), searches)

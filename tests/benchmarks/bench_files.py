@@ -66,7 +66,8 @@ class Bench:
         return self.inputs(name, lambda: history(ne, fields, 50 if name == "A" else 1), copies, deflate)
 
     def call(self, *command):
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
+        # An installed package has its bytecode ready.
+        environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
         done = subprocess.run(
             [str(each) for each in command],
             cwd=self.folder,

@@ -59,5 +59,5 @@ def assert_same_values(result, expected):
             np.testing.assert_array_equal(result[name].values, variable.values, err_msg=name)
 
 
-def assert_matches_accessor(source, output, *arguments, **keywords):
+def assert_matches_accessor(source, output, /, *arguments, **keywords):
     assert_same_values(load(output), load(source).remap.to_grid(*arguments, **keywords))

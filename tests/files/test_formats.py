@@ -243,3 +243,21 @@ def test_a_checkpoint_becomes_a_netcdf_file(tmp_path):
     result = load(tmp_path / "checkpoint_topo_deep.nc")
     assert_same_values(result, expected)
     assert set(result.coords) == set(expected.coords)
+
+
+def test_coordinates_that_gained_a_time_axis_and_a_second_grid(paths, small_slabs):
+    source, output = paths
+    dataset = history()
+    dataset["T_d"] = ("time", "lev", "ncol_d"), dataset["T"].values[..., ::-1]
+    for name in ("lat", "lon"):
+        dataset[f"{name}_d"] = "ncol_d", dataset[name].values[::-1]
+        dataset[name] = dataset[name].expand_dims(time=dataset["time"])
+    remapgpu.convert(write(source, dataset), output)
+    assert_matches_accessor(source, output)
+    np.testing.assert_allclose(load(output)["T_d"], load(output)["T"], rtol=1e-6)
+
+
+def test_a_file_without_coordinates_takes_a_named_grid(paths, small_slabs):
+    source, output = paths
+    remapgpu.convert(write(source, history().drop_vars(["lat", "lon"])), output, source="ne3np4:equiangular")
+    assert_same_values(load(output), history().remap.to_grid())

@@ -7,7 +7,7 @@ WITH_CUDA := $(if $(CUDA),$(comma)$(CUDA))
 DEMO := .venv-demo$(CUDA)
 TEST := .venv$(CUDA)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint notebooks benchmark
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/remapgpu demo
@@ -21,11 +21,15 @@ lint: $(TEST)/ready
 	$(TEST)/bin/mypy
 	$(TEST)/bin/lint-imports --no-cache
 
+# Each notebook runs in its own folder, and is left as it is.
+notebooks: $(TEST)/ready
+	$(TEST)/bin/jupyter-execute notebooks/*.ipynb
+
 benchmark: $(TEST)/ready
 	$(TEST)/bin/python -m tests.benchmarks $(NAMES)
 
 $(DEMO)/ready: EXTRAS = plot
-$(TEST)/ready: EXTRAS = test,lint$(if $(CUDA),,$(comma)simulator)
+$(TEST)/ready: EXTRAS = test,lint,notebooks$(if $(CUDA),,$(comma)simulator)
 $(DEMO)/ready $(TEST)/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)$(WITH_CUDA)]"

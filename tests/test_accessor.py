@@ -46,7 +46,7 @@ def test_axes_types_and_metadata_come_through(ds, tmp_path):
     xr.testing.assert_identical(ds, before)
     assert result["T"].dims == ("time", "lev", "lat", "lon") and result.Q.dims == ("time", "lat", "lon", "lev")
     assert [result[name].dtype for name in ("T", "Q", "flag")] == ["f4", "f8", "i2"]
-    assert result["T"].attrs == {"units": "K", "remap_method": "bounded", "cell_measures": "area: area"}
+    assert result["T"].attrs == {"units": "K", "remap_method": "bounded"}
     assert result.flag.remap_method == "nearest" and set(np.unique(result.flag)) == {0, 10, 20}
     xr.testing.assert_identical(result[["time_bnds", "P0", "date_written"]], ds[["time_bnds", "P0", "date_written"]])
     time = saved(result, tmp_path / "result.nc", decode_times=False).time

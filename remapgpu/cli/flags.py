@@ -39,6 +39,11 @@ def _numbers(text: str) -> np.ndarray:
     return np.round(first + step * np.arange(math.floor((last - first) / step + 1e-9) + 1), 12)
 
 
+def _levels(text: str) -> Any:
+    """With units, as in 850hPa, the library reads the text itself."""
+    return names(text) if text.rstrip()[-1:].isalpha() else _numbers(text)
+
+
 def _method(text: str) -> str | dict[str, str]:
     return {name: method for name, method in (each.split("=") for each in names(text))} if "=" in text else text  # noqa: C416
 
@@ -79,9 +84,9 @@ OPTIONS = {
     "vectors": Flag("EAST:NORTH,...|none", "The vector pairs. By default, known pairs are found.", _vectors),
     "min_valid": Flag("SHARE", "The share of a target's weight that must be valid: 0.5 by default.", float),
     "backend": Flag("NAME", "auto (the default), cpu or cuda."),
-    "plev": Flag(_LIST, "Target pressures, in Pa.", _numbers),
-    "z": Flag(_LIST, "Target altitudes, in m.", _numbers),
-    "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _numbers),
+    "plev": Flag(_LIST, "Target pressures, in Pa, or with units: 850hPa,500hPa.", _levels),
+    "z": Flag(_LIST, "Target altitudes, in m, or with units: 2km.", _levels),
+    "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _levels),
     "pressure": Flag("NAME", "The variable that holds the source's pressure."),
     "height": Flag("NAME", "The variable that holds the source's altitude."),
     "vertical_method": Flag("NAME", "log (the default for pressure), linear (for heights) or cell."),

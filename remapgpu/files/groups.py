@@ -49,7 +49,7 @@ class GroupPlan:
         self._lazy = {name: lazy_variable(each, _FROM_THE_FILE) for name, each in usable.items()}
         self._coordinates = {name for each in usable.values() for name in (*each.dims, *_coordinates_of(each))}
         self.remapper = self._build_remapper()
-        self.horizontals = self.remapper._horizontals
+        self.horizontals = self.remapper.horizontals
         self.horizontal_dims = {str(dim) for each in self.horizontals for dim in each.dims}
         self.grid_variables = {str(name) for each in self.horizontals for name in each.own_variables}
         self._on_grid = {

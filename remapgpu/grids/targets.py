@@ -109,6 +109,22 @@ def global_grid(resolution: Any) -> Rectilinear:
     return Rectilinear(lat, lon, _pairs(lat_edges), _pairs(lon_edges))
 
 
+def around(globe: Rectilinear, lat: np.ndarray, lon: np.ndarray, margin: float) -> Rectilinear:
+    """The box of a global grid's cells that holds some points. Across 0E, its longitudes start below zero."""
+    assert globe.lat_bounds is not None and globe.lon_bounds is not None
+    rows = (globe.lat_bounds[:, 1] > lat.min() - margin) & (globe.lat_bounds[:, 0] < lat.max() + margin)
+    meridians = np.sort(lon % 360)
+    gaps = np.diff(meridians, prepend=meridians[-1] - 360)
+    # A degree of longitude shrinks towards a pole, where the margin takes in all of them.
+    margin /= np.cos(np.radians(min(np.abs(lat).max() + margin, 90)))
+    west, width = meridians[gaps.argmax()] - margin, 360 - gaps.max() + 2 * margin
+    inside = (globe.lon - west) % 360 <= width
+    shift = np.where(inside[0] & (np.cumsum(~inside) > 0), -360.0, 0.0)
+    columns = np.flatnonzero(inside)[np.argsort((globe.lon + shift)[inside])]
+    lon_bounds = globe.lon_bounds + shift[:, None]
+    return Rectilinear(globe.lat[rows], (globe.lon + shift)[columns], globe.lat_bounds[rows], lon_bounds[columns])
+
+
 def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = None) -> Rectilinear:
     """A grid on the given axes. Edges that aren't given are midpoints."""
     if np.ndim(lat) > 1 or np.ndim(lon) > 1:

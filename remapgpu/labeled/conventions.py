@@ -60,8 +60,8 @@ def result_metadata(
     if kept := [name for name in str(attrs.pop("coordinates", "")).split() if name not in dropped]:
         attrs["coordinates"] = " ".join(kept)
     encoding.pop("cell_measures", None)
-    attrs.pop("cell_measures", None)
-    if has_area:
+    # Only the cells' area has a counterpart on the target.
+    if attrs.pop("cell_measures", None) and has_area:
         attrs["cell_measures"] = "area: area"
     if all(key in encoding for key in _FILL_KEYS) and encoding["_FillValue"] is not None:
         # Both now stand for NaN, and xarray refuses to write two that differ.

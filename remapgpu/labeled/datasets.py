@@ -188,15 +188,20 @@ def _assemble(
     cells: dict[Hashable, xr.Variable],
 ) -> xr.Dataset | xr.DataArray:
     whole = parts.whole
-    # Handing over the indexes keeps a MultiIndex whole, and saves building each one again.
+    # Handing over the indexes keeps a MultiIndex whole. Making the new ones here saves xarray's alignment,
+    # which took longer than remapping a field.
     indexes = {name: index for name, index in whole.xindexes.items() if kept.get(name) is parts.variables[name]}
-    old = xr.Coordinates({name: kept.pop(name) for name in whole.coords if name in kept}, indexes)
+    labels = {name: kept.pop(name) for name in whole.coords if name in kept} | coordinates
+    for name, coordinate in coordinates.items():
+        if coordinate.dims == (name,):
+            indexes[name] = xr.indexes.PandasIndex.from_variables({name: coordinate}, options={})
+            labels |= indexes[name].create_variables({name: coordinate})
     if isinstance(whole, xr.DataArray):
         result = kept[_VALUES]
-        array = xr.DataArray(result, old.assign(coordinates | cells), name=whole.name, attrs=result.attrs)
+        array = xr.DataArray(result, xr.Coordinates(labels | cells, indexes), name=whole.name, attrs=result.attrs)
         array.encoding = result.encoding
         return array
-    dataset = xr.Dataset(kept | cells, old.assign(coordinates), attrs=dict(whole.attrs))
+    dataset = xr.Dataset(kept | cells, xr.Coordinates(labels, indexes), attrs=dict(whole.attrs))
     if "unlimited_dims" in whole.encoding:
         dataset.encoding["unlimited_dims"] = set(whole.encoding["unlimited_dims"]) & set(dataset.dims)
     return dataset

@@ -19,7 +19,7 @@ from remapgpu.labeled import coordinates, horizontal, truncation
 from remapgpu.labeled.coordinates import Variables
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
-from remapgpu.labeled.targets import LabeledTarget, _described
+from remapgpu.labeled.targets import LabeledTarget, described
 from remapgpu.weights.mapfile.model import MapFile, MapSource
 from remapgpu.weights.mapfile.read import read_map
 from remapgpu.weights.mapfile.write import write_map
@@ -39,18 +39,18 @@ class MapTarget(LabeledTarget):
         if isinstance(target, Rectilinear):
             dims: tuple[str, ...] = ("lat", "lon")
             labels = {
-                name: _described(name, name, getattr(target, name), axis=axis)
+                name: described(name, name, getattr(target, name), axis=axis)
                 for name, axis in zip(dims, "YX", strict=True)
             }
         else:
             dims = ("y", "x") if len(target.shape) == 2 else ("ncol",)
-            labels = {name: _described(name, dims, getattr(target, name)) for name in ("lat", "lon")}
+            labels = {name: described(name, dims, getattr(target, name)) for name in ("lat", "lon")}
         return cls(target, dims, labels, offline.target_areas)
 
     def cell_variables(self, bounds_dim: Hashable) -> dict[Hashable, xr.Variable]:
         cells = super().cell_variables(bounds_dim)
         if self.areas is not None:
-            cells["area"] = _described("area", self.dims, self.areas.reshape(self.target.shape))
+            cells["area"] = described("area", self.dims, self.areas.reshape(self.target.shape))
         return cells
 
 

@@ -61,7 +61,7 @@ class Remapper:
                 raise
             return datasets.remap_column(parts, remapper.options)
         datasets.require_levels(parts, remapper.options)
-        return remapper._remap(parts, remapper._horizontals)
+        return remapper._remap(parts, remapper.horizontals)
 
     def _bind(
         self,
@@ -78,7 +78,7 @@ class Remapper:
         if isinstance(parts, Parts):
             methods.check(self.options.method, None if parts.lone else set(parts.variables))
             needs.check_names(parts.variables, self.options)
-            self._horizontals = (
+            self.horizontals = (
                 maps.find(offline.source, parts.variables)
                 if offline
                 else horizontal.find(parts.variables, self.options.source, parts.lone)
@@ -86,7 +86,7 @@ class Remapper:
             arrays = [variable._data for variable in parts.variables.values()]
         else:
             methods.check(self.options.method)
-            self._horizontals = maps.of_source(offline.source, data) if offline else horizontal.of_source(data)
+            self.horizontals = maps.of_source(offline.source, data) if offline else horizontal.of_source(data)
         self._target = maps.MapTarget.of(offline) if offline else make_target(self.source, **where)
         self._recipes: dict[tuple[str, str, bool], Recipe] = {}
         self._choose_backend(arrays)
@@ -94,7 +94,7 @@ class Remapper:
     @property
     def source(self) -> Grid:
         """The source grid: the main one, where the data holds several."""
-        return self._horizontals[0].grid
+        return self.horizontals[0].grid
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,7 +133,7 @@ class Remapper:
             raise RemapError(f"`out` must be a NumPy or a device array, not {type(out).__name__}.")
         continuous = array.dtype.kind == "f"
         recipe = self._recipe(
-            self._horizontals[0], methods.requested(self.options.method, None, continuous, True), continuous
+            self.horizontals[0], methods.requested(self.options.method, None, continuous, True), continuous
         )
         self._choose_backend([array])
         job = dispatch.Job(array, normalize_axis_index(axis, array.ndim), None if out is None else as_array(out))
@@ -154,13 +154,13 @@ class Remapper:
         """
         if isinstance(self.options.method, Mapping):
             raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")
-        recipe = self._recipe(self._horizontals[0], self.options.method, True)
+        recipe = self._recipe(self.horizontals[0], self.options.method, True)
         maps.export(path, self.source, recipe, self._map, self.options.min_valid)
 
     def _find_again(self, parts: Parts) -> list[Horizontal]:
         if self._map:
             return maps.find(self._map.source, parts.variables)
-        return horizontal.find_again(parts.variables, self._horizontals, parts.lone)
+        return horizontal.find_again(parts.variables, self.horizontals, parts.lone)
 
     def _choose_backend(self, arrays: list[Any]) -> None:
         # Dask chunks are remapped on workers, which may have a GPU where this process has none.
@@ -183,6 +183,6 @@ class Remapper:
     def __repr__(self) -> str:
         method = self.options.method
         if not isinstance(method, Mapping):
-            method = self._recipe(self._horizontals[0], method, True).method
+            method = self._recipe(self.horizontals[0], method, True).method
         chosen = " (auto)" if self.options.backend != self.backend else ""
         return f"<Remapper {self.source.name} -> {self._target}, method {method}, backend {self.backend}{chosen}>"

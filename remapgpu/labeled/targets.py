@@ -19,7 +19,7 @@ _ATTRIBUTES = {
     "lat": {"long_name": "latitude", "standard_name": "latitude", "units": "degrees_north"},
     "lon": {"long_name": "longitude", "standard_name": "longitude", "units": "degrees_east"},
     "gw": {"long_name": "latitude quadrature weights (normalized to sum to 2.0 on global grids)", "units": "1"},
-    "area": {"long_name": "solid angle subtended by grid cell", "standard_name": "solid_angle", "units": "steradian"},
+    "area": {"long_name": "solid angle subtended by grid cell", "units": "steradian"},
 }
 
 
@@ -43,17 +43,17 @@ class LabeledTarget:
         if not (isinstance(target, targets.Rectilinear) and target.has_cells):
             return {}
         return {
-            "lat_bnds": _described("lat_bnds", ("lat", bounds_dim), target.lat_bounds),
-            "lon_bnds": _described("lon_bnds", ("lon", bounds_dim), target.lon_bounds),
-            "gw": _described("gw", "lat", target.latitude_weights()),
-            "area": _described("area", ("lat", "lon"), target.areas()),
+            "lat_bnds": described("lat_bnds", ("lat", bounds_dim), target.lat_bounds),
+            "lon_bnds": described("lon_bnds", ("lon", bounds_dim), target.lon_bounds),
+            "gw": described("gw", "lat", target.latitude_weights()),
+            "area": described("area", ("lat", "lon"), target.areas()),
         }
 
     def __str__(self) -> str:
         return " x ".join(map(str, self.target.shape)) + (" cells" if self.has_cells else " points")
 
 
-def _described(name: str, dims: Any, values: Any, **more: str) -> xr.Variable:
+def described(name: str, dims: Any, values: Any, **more: str) -> xr.Variable:
     return xr.Variable(dims, np.array(values), _ATTRIBUTES.get(name, {}) | more, {"_FillValue": None})
 
 
@@ -67,11 +67,13 @@ def grid_target(source: Grid, grid: Any = None, **axes: Any) -> LabeledTarget:
         target = targets.rectilinear(**axes)
     elif isinstance(grid, xr.Dataset | xr.DataArray):
         target = _like(grid)
+    elif grid is None and source.is_regional:
+        target = targets.around(targets.global_grid(source.default_shape), *source.coordinates(), 2 * source.spacing)
     else:
         target = targets.global_grid(source.default_shape if grid is None else grid)
     labels: dict[Hashable, xr.Variable] = {
-        "lat": _described("lat", "lat", target.lat, axis="Y"),
-        "lon": _described("lon", "lon", target.lon, axis="X"),
+        "lat": described("lat", "lat", target.lat, axis="Y"),
+        "lon": described("lon", "lon", target.lon, axis="X"),
     }
     return LabeledTarget(target, ("lat", "lon"), labels)
 
@@ -94,7 +96,7 @@ def point_target(source: Grid, **axes: Any) -> LabeledTarget:
     carried = {} if like is None else like.coords.variables
     labels = {name: each for name, each in carried.items() if each.dims}
     for name in axes:
-        labels[name] = _described(name, dims, np.broadcast_to(getattr(target, name), target.shape))
+        labels[name] = described(name, dims, np.broadcast_to(getattr(target, name), target.shape))
     return LabeledTarget(target, dims, labels)
 
 
@@ -147,7 +149,7 @@ def _plane_grid(axes: dict[str, Any]) -> LabeledTarget:
     target = targets.plane_points(np.ma.atleast_1d(axes["x"]), y)
     dims = tuple(name for name in "yx" if name in axes)
     return LabeledTarget(
-        target, dims, {name: _described(name, name, getattr(target, name).ravel(), axis=name.upper()) for name in dims}
+        target, dims, {name: described(name, name, getattr(target, name).ravel(), axis=name.upper()) for name in dims}
     )
 
 

@@ -3,7 +3,6 @@
 A table is a vector of the int32 level that each lane wants. A window is one load, and fills the lanes that it can.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +19,6 @@ VECTOR_BYTES = 32
 
 _INT32 = ir.IntType(32)
 
-lanes._define_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
-
 
 def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     kind = ir.FunctionType(result, [each.type for each in args])
@@ -29,7 +26,7 @@ def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
 
 
 def _repeated(builder: Any, number: Any, like: Lanes) -> Any:
-    return lanes._splat(builder, builder.trunc(number, _INT32), like.count)
+    return lanes.emit_splat(builder, builder.trunc(number, _INT32), like.count)
 
 
 def _masked(builder: Any, verb: str, address: Any, count: Any, value: Any, like: Lanes) -> Any:

@@ -55,3 +55,15 @@ def test_bad_targets_are_named(build, message):
 def test_a_huge_target_is_refused_before_it_is_built():
     with pytest.raises(TooLargeError):
         targets.global_grid(1e-6)
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon", "first", "last"),
+    [([0, 12], [100, 131], 95, 135), ([0, 12], [341, 19], -25, 25), ([80, 88], [10, 20], 5, 355)],
+    ids=["plain", "across 0E", "by a pole"],
+)
+def test_a_box_holds_its_points_and_their_margin(lat, lon, first, last):
+    box = targets.around(targets.global_grid(10), np.array(lat), np.array(lon), margin=8)
+    np.testing.assert_array_equal(box.lon, np.arange(first, last + 1, 10))
+    np.testing.assert_array_equal(box.lon_bounds.mean(axis=1), box.lon)
+    assert box.lat_bounds.min() == (lat[0] - 8) // 10 * 10 and box.lat_bounds.max() == min(lat[1] + 8, 90)

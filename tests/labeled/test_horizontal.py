@@ -209,6 +209,13 @@ def test_real_files_are_recognised(file, source, names):
         assert [each.grid.name for each in horizontal.find(data.variables, source)] == names
 
 
+def test_real_regional_output_gets_a_regional_target():
+    with xr.open_dataset(shared_file("models/EMC2_demo_EAMv1_Freerun.2012-10-31.nc")) as data:
+        result, source = data.remap.to_grid(source="ne30np4"), data["T_155w_to_158w_70n_to_73n"]
+        assert 66 < result.lat.min() < result.lat.max() < 77 and 190 < result.lon.min() < result.lon.max() < 215
+        assert source.min() <= result[source.name].min() < result[source.name].max() <= source.max()
+
+
 def test_a_real_esmf_mesh_is_cams_pg3():
     assert Remapper(shared_file("models/ne30pg3.grid.nc")).source.token == Grid.from_name("ne30pg3").token
 

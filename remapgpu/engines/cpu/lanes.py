@@ -48,7 +48,7 @@ def _join(builder: Any, parts: Sequence[Any]) -> Any:
     return parts[0]
 
 
-def _splat(builder: Any, number: Any, count: int) -> Any:
+def emit_splat(builder: Any, number: Any, count: int) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(number.type, 1), None), number, _INT32(0))
     return _shuffle(builder, single, single, [0] * count)
 
@@ -56,7 +56,7 @@ def _splat(builder: Any, number: Any, count: int) -> Any:
 def _as_lanes(context: Any, builder: Any, value: Any, given: types.Type, wanted: Lanes) -> Any:
     """A number fills every lane, and a shorter vector is repeated."""
     if not isinstance(given, Lanes):
-        return _splat(builder, context.cast(builder, value, given, wanted.dtype), wanted.count)
+        return emit_splat(builder, context.cast(builder, value, given, wanted.dtype), wanted.count)
     return _join(builder, [value] * (wanted.count // given.count))
 
 
@@ -89,6 +89,7 @@ def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], com
 
 # "contract" allows fused multiply-adds and nothing else: NaN must keep its meaning.
 _define_operator(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
+_define_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
 _define_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
 _define_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _define_operator(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
@@ -145,7 +146,7 @@ def every(typing: Any, condition: Lanes) -> Any:
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, number: types.Float, count: types.IntegerLiteral) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _splat(builder, args[0], count.literal_value)
+        return emit_splat(builder, args[0], count.literal_value)
 
     return Lanes(number, count.literal_value)(number, count), generate
 
@@ -207,7 +208,7 @@ def spread(typing: Any, address: types.Integer, block: Lanes, part: Lanes) -> An
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _pointer(builder, args[0], args[1].type.element)
         numbers = [builder.load(builder.gep(first, [_INT32(n)])) for n in range(block.count // part.count)]
-        return _join(builder, [_splat(builder, number, part.count) for number in numbers])
+        return _join(builder, [emit_splat(builder, number, part.count) for number in numbers])
 
     return block(types.int64, block, part), generate
 

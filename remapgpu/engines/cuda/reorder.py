@@ -25,8 +25,8 @@ def _specialised(dtype: str) -> Kernel:
         if point < n_target:
             found = position[point]
             for n in range(_ROWS_A_BLOCK):
-                start = min(slab * _ROWS_A_BLOCK + n, n_rows - 1) * n_target
-                result[start + point] = in_tile_order[start + found]
+                row: Any = min(slab * _ROWS_A_BLOCK + n, n_rows - 1)
+                result[row * n_target + point] = in_tile_order[row * n_target + found]
 
     return Kernel(reorder, [f"*{dtype}", f"*{dtype}", "*int32", "int32", "int32"], _THREADS, dtype)
 

@@ -13,7 +13,7 @@ from remapgpu.runtime.jit import helper
 from remapgpu.vertical import arithmetic
 
 _THREADS = 256
-_ROWS_A_THREAD = 4
+_ROWS_A_THREAD = 8
 
 
 def locate(shape: tuple[int, ...], operands: Any, n_levels: int, targets: Any, slots: Any, flags: int) -> None:
@@ -28,7 +28,7 @@ def sample(shape: tuple[int, ...], operands: Any, n_levels: int, least_share: An
     (values, steps), (places, place_steps), (result, _) = operands
     rows = -(-shape[2] // _ROWS_A_THREAD)
     n_threads = shape[0] * shape[1] * rows * shape[3]
-    _sampler(values.dtype.name, shares_places=place_steps[2] == 0).launch(
+    _sampler(values.dtype.name, shares_places=place_steps[2] == 0, huge=n_threads >= 1 << 32).launch(
         *(-(-n_threads // _THREADS), values, places, result, n_threads, rows, *shape[1:]),
         *(*steps, *place_steps[:4], n_levels - 1, least_share),
     )
@@ -74,8 +74,9 @@ def _locator(dtype: str) -> Kernel:
 
 
 @cache
-def _sampler(dtype: str, shares_places: bool) -> Kernel:
-    real = np.dtype(dtype).type
+def _sampler(dtype: str, shares_places: bool, huge: bool) -> Kernel:
+    # Dividing 32-bit numbers takes a fifth of the instructions.
+    real, count = np.dtype(dtype).type, np.uint64 if huge else np.uint32
     nan, fills = real(np.nan), ops.fill_values(np.dtype(dtype))
 
     def sample(
@@ -103,7 +104,7 @@ def _sampler(dtype: str, shares_places: bool) -> Kernel:
         thread = np.int64(cuda.blockIdx.x) * _THREADS + cuda.threadIdx.x
         if thread >= n_threads:
             return
-        a, b, c, d = arithmetic.unravelled(np.uint64(thread), (rows, length_b, rows, length_d))
+        a, b, c, d = arithmetic.unravelled(count(thread), (rows, length_b, rows, length_d))
         a, b, c, d = np.int64(a), np.int64(b), np.int64(c), np.int64(d)
         apart, end = np.int64(rows), np.int64(length_c)
         first, first_place = a * step_a + b * step_b + d * step_d, a * place_a + b * place_b + d * place_d
@@ -127,5 +128,5 @@ def _sampler(dtype: str, shares_places: bool) -> Kernel:
                 result[out + n * apart * np.int64(length_d)] = blended
 
     arrays = [f"*{dtype}", "*float64", f"*{dtype}"]
-    parameters = [*arrays, "int64", *["uint64"] * 4, *["int64"] * 9, "int32", dtype]
-    return Kernel(sample, parameters, _THREADS, (dtype, shares_places))
+    parameters = [*arrays, "int64", *[count.__name__] * 4, *["int64"] * 9, "int32", dtype]
+    return Kernel(sample, parameters, _THREADS, (dtype, shares_places, huge))

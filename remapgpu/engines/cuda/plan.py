@@ -20,8 +20,7 @@ _SHARED_BYTES = 48 << 10
 _REGISTERS = 1 << 16
 _HELD_REGISTERS = 84
 _WORKING_REGISTERS = 64
-_LEVEL_TEAM = 8
-"""Eight float32 levels fill a 32-byte sector of memory."""
+_SECTOR_BYTES = 32
 _BLOCKS_WANTED = 2000
 
 
@@ -60,9 +59,16 @@ class Plan:
 
 def plan(recipe: Recipe, dtype: np.dtype, levels: int) -> Plan:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
-    team, point_last = _LEVEL_TEAM if levels >= _LEVEL_TEAM // 2 else 1, levels == 1
+    team, point_last = _choose_team(levels, dtype), levels == 1
     key = "cuda", recipe.token, dtype, team, point_last, cupy.cuda.runtime.getDevice()
     return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), team, point_last))
+
+
+def _choose_team(levels: int, dtype: np.dtype) -> int:
+    """Eight levels fill a sector of memory. Where columns don't start on one, sixteen split fewer of them."""
+    if levels < 4:
+        return 1
+    return 16 if dtype.itemsize == 4 and levels >= 16 and levels * dtype.itemsize % _SECTOR_BYTES else 8
 
 
 def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
@@ -83,13 +89,15 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
     """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
     members, held_registers = _choose_members(weights, stencils)
+    coarsens = stencils.columns_per_target > 3
     # A tile's rim adds to its columns, and more so in the small tiles of a team.
-    loads = min(max(round((1.35 if team == 1 else 2) * members * stencils.columns_per_target), 1), 6)
+    loads = round((1.35 if team == 1 else 2) * members * stencils.columns_per_target)
+    loads = min(max(loads, 1), 6 if coarsens else 3 if team == 16 else 4)
     registers = held_registers + 5 * min(loads, 3) + _WORKING_REGISTERS
-    threads = 256 if registers <= 128 else 128
+    threads = (256 if registers <= 128 else 128) * (2 if team == 16 and not coarsens else 1)
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    band = 16 if team == 1 and 0.2 < stencils.columns_per_target < 3 else 8
+    band = 16 if team == 1 and stencils.columns_per_target > 0.2 and not coarsens else 8
     shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)

@@ -1,0 +1,29 @@
+"""Every kind of CUDA kernel compiles for real, GPU or not. The simulator would let a type error through."""
+
+import pytest
+
+from remapgpu.weights.model import Operation
+from tests.simulator import compile_without_gpu
+
+pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+
+OPERATIONS = {
+    "sum": {"operation": Operation.SUM, "held_width": 16, "members": 2, "has_spare": False},
+    "clipped, with spare weights": {"operation": Operation.CLIPPED_SUM, "held_width": 16, "members": 2, "has_spare": True},
+    "clipped, any width": {"operation": Operation.CLIPPED_SUM, "held_width": 0, "members": 1, "has_spare": False},
+    "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_spare": False},
+}
+LAYOUTS = {
+    "point-last": {"groups": 128, "team": 1, "point_last": True, "target_run": 8},
+    "level-last, huge": {"groups": 16, "team": 8, "point_last": False, "target_run": 1, "huge": True},
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_compiles(operation, layout, dtype):
+    from remapgpu.engines.cuda.kernel import Variant, specialised
+
+    variant = Variant(dtype=dtype, loads=2, resident=1, **OPERATIONS[operation], **LAYOUTS[layout])
+    assert compile_without_gpu(specialised(variant)).startswith(b"\x7fELF")

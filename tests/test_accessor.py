@@ -88,6 +88,18 @@ def test_out_may_overlap_the_input():
     np.testing.assert_array_equal(remapper.apply(values, out=memory.reshape(40, 18, 36)), wanted)
 
 
+def test_target_angles_in_radians(ds):
+    lat, lon = (xr.DataArray(np.radians([10.0, 50]), dims="site", attrs={"units": "radians"}) for _ in range(2))
+    plain = ds.remap.to_points(lat=[10, 50], lon=[10, 50])
+    np.testing.assert_allclose(ds.remap.to_points(lat=lat, lon=lon).Q, plain.Q, rtol=0, atol=1e-13)
+
+
+def test_a_repeated_meridian_repeats_its_values(ds):
+    result = ds.remap.to_grid(lat=np.arange(-90, 91, 30), lon=np.arange(0, 361, 30))
+    assert result.Q.remap_method == "conservative"
+    np.testing.assert_allclose(result.Q.sel(lon=0), result.Q.sel(lon=360), rtol=0, atol=1e-13)
+
+
 def test_masked_values_are_missing():
     values, remapper = noise(GRID.size), remapgpu.Remapper(GRID)
     masked = remapper.apply(np.ma.masked_greater(values, 0))
@@ -109,6 +121,8 @@ def test_a_declared_fill_is_missing_decoded_or_not(ds, tmp_path, key, fill):
     result = saved(ds, tmp_path / "source.nc", decode_cf=False).remap.to_grid()
     np.testing.assert_array_equal(result["T"], ds.remap.to_grid()["T"])
     np.testing.assert_array_equal(saved(result, tmp_path / "result.nc")["T"], result["T"])
+    raw = xr.load_dataset(tmp_path / "source.nc", decode_cf=False)["T"]
+    np.testing.assert_array_equal(remapgpu.Remapper(ds).apply(raw), result["T"])
 
 
 @pytest.mark.parametrize("decode", [True, False])
@@ -149,6 +163,15 @@ BAD = {
     "already on a lat-lon grid": (lambda ds: ds.remap.to_grid().remap.to_grid(), GridError),
     "source's latitude reaches": (lambda ds: ds.assign(lat=ds.lat * 2).remap.to_grid(), GridError),
     "is NaN": (lambda ds: ds.assign(lat=ds.lat.where(ds.lat < 80)).remap.to_grid(), GridError),
+    "the same in all 488 columns.*set_coords": (lambda ds: (ds[["T", "lat", "lon"]] * 0).remap.to_grid(), GridError),
+    "longitude -175 lies outside its bounds": (
+        lambda ds: ds.remap.to_grid((like := ds.remap.to_grid()).assign_coords(lon=like.lon - 180)),
+        RemapError,
+    ),
+    "latitude -80 lies outside its bounds": (
+        lambda ds: ds.remap.to_grid((like := ds.remap.to_grid(5)).assign_coords(lat=like.lat * 80 / 87.5)),
+        RemapError,
+    ),
     "past 90": (lambda ds: ds.remap.to_grid(lat=[0, 100], lon=[0, 1]), RemapError),
     "holds NaN": (lambda ds: ds.remap.to_points(lat=[np.nan], lon=[0]), RemapError),
     "target of .* is too large": (lambda ds: ds.remap.to_grid(1e-4), TooLargeError),

@@ -26,6 +26,7 @@ Source = str | Mesh | Grid
 """What a user may say of a grid: its name, its mesh alone, or all of it."""
 
 _SAMPLE = 1024
+_AS_COORDINATES = 'Arithmetic and masks change data variables: call ds.set_coords(["lat", "lon"]) before them.'
 _RULES = (*PHYSICS_GRIDS, *LOBATTO, *GAUSS)
 _USUAL_RULES = (NP4, *PHYSICS_GRIDS)
 _USUAL_NE = (4, 5, 8, 11, 16, 30, 32, 45, 60, 64, 120, 128, 240, 256, 512, 1024)
@@ -39,7 +40,7 @@ def detect(lat: np.ndarray, lon: np.ndarray, source: Source | None = None) -> Gr
 
 def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: Source | None = None) -> Grid:
     """The same on a plane, or without `y` on a slice."""
-    _check_finite("x or y", x, x if y is None else y)
+    _check_values("x or y", x, x if y is None else y)
     columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), x.shape, on_sphere=False)
     dimensions, wraps = (1, periodic.replace("y", "")) if y is None else (2, periodic)
     rules = [rule for rule in (*LOBATTO, *GAUSS) if columns.size % rule.count**dimensions == 0]
@@ -97,7 +98,7 @@ def possible_names(size: int) -> list[str]:
 
 
 def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
-    _check_finite("latitude or longitude", lat, lon)
+    _check_values("latitude or longitude", lat, lon)
     readings = _readings(lat.ravel(), lon.ravel(), lat.shape)
     offered = [] if source is None else _offered(source)
     grids = _with_room(offered, lat.size) if offered else list(candidates(lat.size))
@@ -114,14 +115,16 @@ def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
     raise _size_mismatch(lat.size, offered, "Nor are they a region of it. Check source=.")
 
 
-def _check_finite(what: str, north: np.ndarray, east: np.ndarray) -> None:
+def _check_values(what: str, north: np.ndarray, east: np.ndarray) -> None:
     if north.size == 0:
         raise GridError("The source has no columns. Check the selection that it was cut with.")
     if bad := np.count_nonzero(~(np.isfinite(north) & np.isfinite(east))):
         raise GridError(
             f"The source's {what} is NaN or infinite in {bad:,} of {north.size:,} columns. "
-            "Take the coordinates from an undamaged file of the same grid."
+            f"{_AS_COORDINATES} Otherwise take them from an undamaged file of the same grid."
         )
+    if north.size > 3 and not (np.ptp(north) or np.ptp(east)):
+        raise GridError(f"The source's {what} is the same in all {north.size:,} columns. {_AS_COORDINATES}")
 
 
 def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[Columns]:
@@ -268,5 +271,6 @@ def _refuse(readings: list[Columns]) -> NoReturn:
         f"The {size:,} columns fit no known grid: not a cubed sphere's GLL nodes, Gauss nodes or pg cells, nor "
         f"a refined mesh in the model's own order.{closest} If they are a regional subset or a reordered "
         "refined mesh, pass source= with the whole grid's name or mesh file. If the coordinates were "
-        "rounded, pass the model's own. Other grids, such as MPAS and FV3, need weights=."
+        "rounded or packed, drop them and pass source= with the name or with a file that has the model's own. "
+        "Other grids, such as MPAS and FV3, need weights=."
     )

@@ -73,9 +73,12 @@ class Rectilinear:
         return np.abs(2 * np.cos((first + second) / 2) * np.sin((second - first) / 2))
 
     def areas(self) -> np.ndarray:
-        """The true area of each cell, in steradians."""
+        """The true area of each cell, in steradians. A column that is repeated at 360 degrees shares its area."""
         assert self.lon_bounds is not None
-        return np.outer(self.latitude_weights(), np.radians(np.abs(np.diff(self.lon_bounds)[:, 0])))
+        widths = np.ptp(self.lon_bounds, axis=1)
+        if np.allclose(np.abs(self.lon_bounds[-1] - self.lon_bounds[0]), 360, rtol=0, atol=1e-3):
+            widths[[0, -1]] /= 2
+        return np.outer(self.latitude_weights(), np.radians(widths))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +146,23 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
         lon_bounds = _longitude_bounds(lon)
     else:
         lon_bounds = _unwrapped(_given_bounds(_angles(lon_bounds, "longitude"), len(lon), "longitude"), lon)
+    _check_inside(lat, lat_bounds, "latitude")
+    _check_inside(lon, lon_bounds, "longitude")
     return Rectilinear(lat, lon, lat_bounds, lon_bounds)
+
+
+def _check_inside(centres: np.ndarray, bounds: np.ndarray | None, name: str) -> None:
+    """Bounds stay behind when someone shifts or replaces an axis."""
+    if bounds is None:
+        return
+    # Bounds on the far side of the globe unwrap to a cell of nearly a whole turn.
+    width, off_centre = np.ptp(bounds, axis=1), np.abs(centres - bounds.mean(axis=1))
+    wrong = (off_centre > width / 2 + 1e-4) | ((width > 180) & (width.sum() > 720 + 1e-3))
+    if wrong.any():
+        raise RemapError(
+            f"The target's {name} {centres[wrong][0]:g} lies outside its bounds. If the axis was changed without "
+            "them, drop the bounds variable, and edges will be midpoints."
+        )
 
 
 def points(lat: Any, lon: Any) -> Points:
@@ -252,14 +271,12 @@ def _longitude_bounds(lon: np.ndarray) -> np.ndarray | None:
             break
     else:
         return None
-    excess = abs(edges[-1] - edges[0]) - 360
-    if excess > -1e-3:
-        # Once round the globe: the end cells meet at their midpoint, so a repeated meridian counts once.
+    gap = 360 - abs(unwrapped[-1] - unwrapped[0])
+    # Once round the globe, the end cells meet at their midpoint. A repeated meridian is the same cell twice.
+    if abs(edges[-1] - edges[0]) > 360 - 1e-3 and gap > 1e-3:
         direction = np.sign(edges[-1] - edges[0])
-        gap = 360 - abs(unwrapped[-1] - unwrapped[0])
-        if gap > -1e-3:
-            edges[0] = unwrapped[0] - direction * gap / 2
-            edges[-1] = edges[0] + direction * 360
+        edges[0] = unwrapped[0] - direction * gap / 2
+        edges[-1] = edges[0] + direction * 360
     return _pairs(edges) + (lon - unwrapped)[:, None]
 
 

@@ -98,8 +98,7 @@ class Columns:
         }
         self.fields = list(self._fields())
         self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
-        # Beside hybrid coefficients, an axis's own pressures are only nominal.
-        self.sources.sort(key=lambda source: source.terms[0].name == source.dim != options.pressure)
+        self.sources.sort(key=self._is_doubtful)
         self.axes = self._known_axes | {source.dim for source in self.sources}
         self._found: dict[tuple[Any, ...], Column] = {}
 
@@ -173,6 +172,11 @@ class Columns:
             for patterns in (SURFACE_PRESSURE, SURFACE_HEIGHT)
         }
 
+    def _is_doubtful(self, source: Source) -> bool:
+        """Beside hybrid coefficients, an axis's own pressures are only nominal, and a bare "p" may be anything."""
+        name = source.terms[0].name
+        return name != self.options.pressure and (name == source.dim or matches("p", name))
+
     def _fits(self, terms: Sequence[Term], dims: tuple[Hashable, ...], along: Hashable) -> bool:
         beyond = {dim for term in terms for dim in term.variable.dims} - {*dims, along}
         return all(is_time(self.variables, dim) for dim in beyond)
@@ -207,7 +211,8 @@ class Columns:
     def _hybrids(self) -> Iterator[Source]:
         for dim in sorted(self._known_axes, key=str):
             formula = self._formula(dim)
-            choices = [(formula.get("a", formula.get("ap")), formula.get("b")), ("hyam", "hybm"), ("hyai", "hybi")]
+            usual = [(case(f"hya{at}"), case(f"hyb{at}")) for at in "mi" for case in (str.lower, str.upper)]
+            choices = [(formula.get("a", formula.get("ap")), formula.get("b")), *usual]
             for a, b in choices:
                 if all(name in self.variables and dim in self.variables[name].dims for name in (a, b)):
                     unit = self._hybrid_unit(a, formula)

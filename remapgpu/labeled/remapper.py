@@ -11,7 +11,7 @@ from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import as_array, is_on_device
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids.grid import Grid
-from remapgpu.labeled import datasets, horizontal, maps, methods, needs, targets
+from remapgpu.labeled import conventions, datasets, horizontal, maps, methods, needs, targets
 from remapgpu.labeled.datasets import Parts
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
@@ -126,7 +126,7 @@ class Remapper:
                 f"This Remapper has {self.options.levels.name}=, but a bare array doesn't say where its levels are. "
                 "Call the Remapper on a Dataset, or build one without levels."
             )
-        array = as_array(array)
+        array = as_array(conventions.decoded(array.variable).data if isinstance(array, xr.DataArray) else array)
         if not -array.ndim <= axis < array.ndim:
             raise RemapError(f"An array of shape {array.shape} has no horizontal axis {axis}. Pass the columns' axis.")
         if out is not None and not (is_on_device(out) or hasattr(out, "__array_interface__")):

@@ -104,6 +104,7 @@ def _given_axes(source: Grid, keywords: dict[str, Any]) -> tuple[dict[str, Any],
     """All of the source's target keywords or none of them, and their names for a message."""
     wanted = tuple(source.mesh.axes) if isinstance(source.mesh, Plane) else ("lat", "lon")
     given = {name: value for name, value in keywords.items() if value is not None}
+    given |= {name: each.copy(data=np.degrees(each.values)) for name, each in given.items() if _in_radians(each)}
     cure = " and ".join(f"{name}=" for name in wanted)
     if foreign := [name for name in given if name not in wanted]:
         raise RemapError(f"{foreign[0]}= is no coordinate of the source, {source.name}. Pass {cure}.")
@@ -153,6 +154,10 @@ def _plane_grid(axes: dict[str, Any]) -> LabeledTarget:
     )
 
 
+def _in_radians(values: Any) -> bool:
+    return str(getattr(values, "attrs", {}).get("units")).lower().startswith("rad")
+
+
 def _like(template: xr.Dataset | xr.DataArray) -> targets.Rectilinear:
     variables = template.variables if isinstance(template, xr.Dataset) else template.coords.variables
     axes, bounds = [], []
@@ -168,8 +173,7 @@ def _like(template: xr.Dataset | xr.DataArray) -> targets.Rectilinear:
             # open_mfdataset repeats bounds along time.
             edges = edges.transpose(..., *axis.dims, *[dim for dim in edges.dims[-2:] if dim not in axis.dims])
             edges = edges[(0,) * (edges.ndim - 2)]
-        in_radians = str(axis.attrs.get("units", "")).lower().startswith("rad")
-        to_degrees = np.degrees if in_radians else np.asarray
+        to_degrees = np.degrees if _in_radians(axis) else np.asarray
         axes.append(axis.copy(data=to_degrees(axis.values)).to_base_variable())
         bounds.append(None if edges is None else to_degrees(edges.values))
     if axes[0].dims and axes[0].dims == axes[1].dims:

@@ -29,7 +29,9 @@ _EASTWARD = re.compile(
 _TO_NORTHWARD = {"u": "v", "U": "V", "x": "y", "X": "Y", "east": "north", "EAST": "NORTH", "u_east": "v_north"}
 _STACKED = re.compile(r"(horiz_winds|surf_mom_flux)(_at_.*)?")
 _COMPONENT_AXES = re.compile(r"dim\d*|cmp|comp(onents?)?", re.IGNORECASE)
-_NOT_LINEAR = re.compile(r"maximum|minimum|variance|standard_deviation|median|range")
+_NOT_LINEAR = re.compile(
+    r"maximum|minimum|variance|standard_deviation|median|range|root_mean_square|absolute|sum_of_squares|mode"
+)
 
 
 class Vector(NamedTuple):

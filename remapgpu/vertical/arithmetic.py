@@ -52,11 +52,16 @@ def _fraction(target: float, below: float, above: float, flags: int) -> float:
 
 
 @helper
-def _is_enclosed(target: float, is_low: bool, limits: Any, flags: int) -> bool:
-    """Whether a target beyond the outer levels is still between the ground and the lid."""
-    if is_low:
-        return flags & HAS_GROUND != 0 and target <= max(_at(limits, 0), _at(limits, 1))
-    return flags & HAS_LID != 0 and target >= min(_at(limits, 0), _at(limits, 1))
+def _is_enclosed(target: float, below: float, above: float, limits: Any, flags: int) -> bool:
+    """Whether a target beyond an outer layer is still between the ground and the lid, and they are next to it.
+
+    In a whole column they are less than the layer's depth away. Further off, some levels have been left out.
+    """
+    ground, lid = max(_at(limits, 0), _at(limits, 1)), min(_at(limits, 0), _at(limits, 1))
+    reach = 1.5 * (below - above)
+    if target > below:
+        return flags & HAS_GROUND != 0 and target <= ground <= below + reach
+    return flags & HAS_LID != 0 and target >= lid >= above - reach
 
 
 @helper
@@ -102,7 +107,7 @@ def locate_column(
             if not extends or math.isinf(fraction):
                 height = min(max(height, inset), layers - inset)
             is_outside = abs(fraction - 0.5) > 0.5 + _ROUNDING and flags & (HOLD | EXTEND) == 0
-            if is_outside and not _is_enclosed(targets[n], fraction < 0, limits, flags):
+            if is_outside and not _is_enclosed(targets[n], below, above, limits, flags):
                 height = math.nan
             places[start + slots[n] * stride] = origin + up * height - inset
             n += 1

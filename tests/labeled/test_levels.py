@@ -378,3 +378,16 @@ def test_a_real_eamxx_file_against_numpy():
         one = data.isel(time=1, ncol=column)
         expected = np.interp(np.log(result["plev"]), np.log(pressures(one)), one["CCN3"])
         np.testing.assert_allclose(result["CCN3"][1, point], expected, rtol=3e-7)
+
+
+def test_upper_levels_alone_are_not_held_down_to_the_ground():
+    ds = remapgpu.sample_dataset(ne=2, times=1)[["lat", "lon", "T", "Z3", "PHIS"]]
+    assert ds.isel(lev=slice(0, 4)).remap.to_grid(z=[100])["T"].isnull().all()
+    assert ds.remap.to_grid(z=[1])["T"].notnull().any()
+
+
+def test_hybrid_pressure_is_found_beside_another_p_and_in_capitals():
+    ds = remapgpu.sample_dataset(ne=2, times=1)[["lat", "lon", "T", "PS", "hyam", "hybm", "P0"]]
+    wanted = ds.remap.to_grid(plev=[50000])["T"]
+    for varied in (ds.assign(p=(ds["T"] * 0).assign_attrs(units="Pa")), ds.rename(hyam="HYAM", hybm="HYBM")):
+        np.testing.assert_array_equal(varied.remap.to_grid(plev=[50000])["T"], wanted)

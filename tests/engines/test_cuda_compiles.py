@@ -9,7 +9,12 @@ pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
 OPERATIONS = {
     "sum": {"operation": Operation.SUM, "held_width": 16, "members": 2, "has_spare": False},
-    "clipped, with spare weights": {"operation": Operation.CLIPPED_SUM, "held_width": 16, "members": 2, "has_spare": True},
+    "clipped, with spare weights": {
+        "operation": Operation.CLIPPED_SUM,
+        "held_width": 16,
+        "members": 2,
+        "has_spare": True,
+    },
     "clipped, any width": {"operation": Operation.CLIPPED_SUM, "held_width": 0, "members": 1, "has_spare": False},
     "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_spare": False},
 }

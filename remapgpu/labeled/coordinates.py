@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
 Variables = Mapping[Hashable, xr.Variable]
@@ -77,8 +79,19 @@ def without_repeats(coordinates: list[xr.Variable]) -> list[xr.Variable]:
 
 def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
     # The last slice alone settles nearly every axis that is horizontal.
-    first = coordinate.isel({dim: 0})
-    return bool((coordinate.isel({dim: -1}) == first).all() and (coordinate == first).all())
+    first, axis = coordinate.isel({dim: slice(1)}), coordinate.get_axis_num(dim)
+    if not (coordinate.isel({dim: slice(-1, None)}) == first).all():
+        return False
+    if coordinate.chunks is None:
+        return bool(_repeats(coordinate.compute().data, first.data, axis))
+    ones = (1,) * coordinate.ndim
+    return bool(coordinate.data.map_blocks(_repeats, first.data, axis, chunks=ones, meta=np.empty(ones, bool)).all())
+
+
+def _repeats(block: Any, first: Any, axis: int) -> np.ndarray:
+    # A file's coordinates are only broadcast along its times, so one comparison settles them all.
+    distinct = block if block.strides[axis] else block[(slice(None),) * axis + (slice(1),)]
+    return np.full((1,) * block.ndim, bool((distinct == first).all()))
 
 
 def describing(variables: Variables, names: tuple[Hashable, ...], dims: tuple[Hashable, ...]) -> frozenset[Hashable]:

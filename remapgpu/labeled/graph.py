@@ -14,11 +14,12 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from remapgpu.engines import dispatch
-from remapgpu.engines.arrays import as_array, module_of
+from remapgpu.engines.arrays import as_array, is_on_device, module_of, to_host
+from remapgpu.grids import targets
 from remapgpu.grids.frames import Frames
-from remapgpu.labeled import blocks
+from remapgpu.labeled import blocks, truncation
 from remapgpu.labeled.columns import Term
-from remapgpu.labeled.fields import Field
+from remapgpu.labeled.fields import Field, inputs
 from remapgpu.labeled.options import Options
 from remapgpu.runtime import cache, threads
 from remapgpu.runtime.slabs import slab_shape
@@ -29,6 +30,7 @@ Chunks = dict[Hashable, tuple[int, ...]]
 
 
 def remap_lazily(groups: Sequence[tuple[Field, ...]], options: Options) -> dict[Hashable, Any]:
+    truncation.check_graphs(each.data for group in groups for each in inputs(group) if each.chunks is not None)
     graph = _Graph(options)
     return {field.name: array for group in groups for field, array in zip(group, graph.remap(group), strict=True)}
 
@@ -41,7 +43,9 @@ class _Locate:
 
     def __call__(self, *terms: Any) -> Any:
         with threads.limit(1):
-            return blocks.locate(self.search, self.axis, self.backend, *terms)
+            places = blocks.locate(self.search, self.axis, self.backend, *terms)
+        # Dask may pickle any result, and send it to a worker that has no GPU.
+        return places if any(map(is_on_device, terms)) else to_host(places)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class _Remap:
 
     def __call__(self, recipe: Recipe, frames: Frames | None, *arrays: Any) -> Any:
         """From the values, then any places and ground: one result, or a vector's two along a new first axis."""
+        # The client checked against its own memory. Weights too large for a worker would kill one after another.
+        targets.check_size(recipe.target.shape)
         values, ground = tuple(map(as_array, arrays[: self.n_values])), arrays[self.n_values + 1 :]
         level_axis = self.steps.level_axis
         places: Any = None if level_axis is None else arrays[self.n_values]
@@ -157,4 +163,7 @@ def _chunked(variable: Any, chunks: Chunks) -> Any:
 def _split(sizes: tuple[int, ...], step: int) -> tuple[int, ...]:
     if max(sizes) <= step:
         return sizes
+    if len(sizes) > 1 and set(sizes[:-1]) == {max(sizes)}:
+        # Even chunks stay even, or Zarr would refuse them.
+        step = next(divisor for divisor in range(step, 0, -1) if sizes[0] % divisor == 0)
     return tuple(min(step, size - start) for size in sizes for start in range(0, size, step))

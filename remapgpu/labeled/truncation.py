@@ -19,6 +19,22 @@ def check_sources(encodings: Iterable[dict[Any, Any]]) -> None:
             check_file(Path(source))
 
 
+def check_graphs(arrays: Iterable[Any]) -> None:
+    """Check every file that these Dask arrays read. After `open_mfdataset`, the encodings name only the first."""
+    # Dask keeps the object that it slices under a key of its own, which is also the name of its layer.
+    readers = {
+        name: layer for array in arrays for name, layer in array.dask.layers.items() if name.startswith("original-")
+    }
+    check_sources({"source": source} for source in {_file_behind(layer.get(name)) for name, layer in readers.items()})
+
+
+def _file_behind(reader: Any) -> str | None:
+    """xarray has no public way to ask. Its lazy wrappers each hold an `array`, and the last holds the open file."""
+    while (inner := getattr(reader, "array", None)) is not None:
+        reader = inner
+    return getattr(getattr(reader, "datastore", None), "_filename", None)
+
+
 def check_file(path: Path) -> None:
     status = path.stat()
     needed = _implied_size(path, status.st_size, status.st_mtime_ns)

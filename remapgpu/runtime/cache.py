@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
+from remapgpu.errors import RemapError
 from remapgpu.runtime import memory
 
 Value = TypeVar("Value")
@@ -37,7 +39,8 @@ def _bytes_held(value: Any) -> int:
 
 
 class Cache:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int | None = None) -> None:
+        """With no capacity it takes a quarter of the memory, asking each time, since only a task sees its worker."""
         self.capacity = capacity
         self.clear()
 
@@ -70,13 +73,30 @@ class Cache:
 
     def _store(self, key: Hashable, value: object) -> None:
         size = _bytes_held(value) + _ENTRY_OVERHEAD
-        if size > self.capacity:
+        capacity = memory.total_bytes() // 4 if self.capacity is None else self.capacity
+        if size > capacity:
+            if self.capacity is None:
+                warnings.warn(
+                    f"Weights or tables of {size / 1e6:,.0f} MB don't fit remapgpu's cache of {capacity / 1e6:,.0f} "
+                    "MB, so every call and every Dask task builds them again. Set REMAPGPU_CACHE_BYTES higher, "
+                    "or use fewer workers with more memory each.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
             return
         with self._lock:
             self._entries[key] = value, size
             self.held += size
-            while self.held > self.capacity:
+            while self.held > capacity:
                 self.held -= self._entries.popitem(last=False)[1][1]
 
 
-shared = Cache(int(os.environ.get("REMAPGPU_CACHE_BYTES", memory.total_bytes() // 4)))
+def _chosen_capacity() -> int | None:
+    text = os.environ.get("REMAPGPU_CACHE_BYTES")
+    try:
+        return int(float(text)) if text else None
+    except (ValueError, OverflowError):
+        raise RemapError(f"REMAPGPU_CACHE_BYTES is {text!r:.40}. Set it to a number of bytes, such as 4e9.") from None
+
+
+shared = Cache(_chosen_capacity())

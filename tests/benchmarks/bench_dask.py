@@ -1,5 +1,7 @@
 """What Dask costs: building the graph, threads against the eager call, and two workers against one."""
 
+import time
+
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
@@ -37,8 +39,18 @@ def threaded():
     ds = dataset(WORKLOADS["A"])
     lazy = ds.assign(ds.drop_vars(["lat", "lon"]).chunk())
     np.testing.assert_array_equal(lazy.remap.to_grid()["F19"], ds.remap.to_grid()["F19"])
-    ours, eager = seconds(lambda: lazy.remap.to_grid(backend="cpu").compute(), lambda: ds.remap.to_grid(backend="cpu"))
-    within("A through the threaded scheduler, with the graph and compute()", ours, "eager", eager, 1.3)
+    against_eager("A through the threaded scheduler", ds, lazy, "cpu", 1.3)
+
+
+def against_eager(case, ds, lazy, backend, at_most, **how):
+    """Both include building the graph. `compute` ends with Dask's own copy of every result, and `persist` doesn't."""
+    persisted, computed, eager = seconds(
+        lambda: lazy.remap.to_grid(backend=backend).persist(scheduler="threads", **how),
+        lambda: lazy.remap.to_grid(backend=backend).compute(scheduler="threads", **how),
+        lambda: ds.remap.to_grid(backend=backend),
+    )
+    within(f"{case}, by persist()", persisted, "eager", eager, at_most)
+    within(f"{case}, by compute(), which copies the result", computed, "eager", eager, at_most)
 
 
 def workers():
@@ -47,9 +59,14 @@ def workers():
     with cluster(2) as running, Client(running) as client:
         names = list(client.nthreads())
         np.testing.assert_array_equal(corners[0].compute().ravel(), np.arange(6))
-        two, one = seconds(
-            *(lambda on=on: client.compute(corners, workers=on, sync=True) for on in (names, names[:1])), repeats=3
-        )
+
+        def on(workers):
+            client.compute(corners, workers=workers, sync=True)
+            # Results that the scheduler still held would be reused by the next call.
+            while running.scheduler.tasks:
+                time.sleep(0.001)
+
+        two, one = seconds(lambda: on(names), lambda: on(names[:1]), repeats=3)
     faster("Six times A on two worker processes", two, "one", one, 1.7)
 
 

@@ -4,20 +4,17 @@ import cupy
 import numpy as np
 
 import remapgpu
-from tests.benchmarks.harness import WORKLOADS, dataset, random_values, row, seconds, skipped, within
+from tests.benchmarks.bench_dask import against_eager
+from tests.benchmarks.harness import WORKLOADS, dataset, random_values, row, skipped
 from tests.support import cube
 
 
 def threaded():
     ds = dataset(WORKLOADS["A"])
     lazy = ds.assign(ds.drop_vars(["lat", "lon"]).chunk())
-
-    def through_dask():
-        return lazy.remap.to_grid(backend="cuda").compute(scheduler="threads", num_workers=16)
-
-    np.testing.assert_allclose(through_dask()["F19"], ds.remap.to_grid(backend="cpu")["F19"], atol=1e-5)
-    ours, eager = seconds(through_dask, lambda: ds.remap.to_grid(backend="cuda"))
-    within("GPU, A through 16 Dask threads", ours, "eager", eager, 1.5)
+    result = lazy.remap.to_grid(backend="cuda").compute(scheduler="threads", num_workers=16)
+    np.testing.assert_allclose(result["F19"], ds.remap.to_grid(backend="cpu")["F19"], atol=1e-5)
+    against_eager("GPU, A through 16 Dask threads", ds, lazy, "cuda", 1.5, num_workers=16)
 
 
 def past_32_bits():

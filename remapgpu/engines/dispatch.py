@@ -124,7 +124,7 @@ def _remap_floats(
             flat = result.reshape(*array.shape[:axis], -1, *result.shape[axis + rank :])
             work.append((array.transpose(order), flat.transpose(order), order.index(axis)))
     if work and engine == "cpu":
-        cpu.apply(cpu.plan(recipe, dtype), work, min_valid)
+        cpu.apply(recipe, work, min_valid)
     elif work:
         from remapgpu.engines.cuda.engine import apply
 

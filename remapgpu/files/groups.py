@@ -124,7 +124,8 @@ class GroupPlan:
         named = [each for each in _coordinates_of(result) if each not in absent] + labels
         result.attrs.pop("coordinates", None)
         result.attrs |= {"coordinates": " ".join(named)} if named else {}
-        may_gain_gaps = "remap_vertical_method" in result.attrs or self.remapper.options.weights is not None
+        may_be_uncovered = self.remapper.options.weights is not None or self.remapper.source.is_regional
+        may_gain_gaps = "remap_vertical_method" in result.attrs or may_be_uncovered
         return Encoding.of(result, self._sources[name].attrs, may_gain_gaps, self._settings.significant_digits)
 
     def _stored(self, name: str, result: xr.Variable) -> Stored:

@@ -12,20 +12,26 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_LAYERS = "runtime", "grids", "weights", "engines", "vertical", "labeled", "files"
+
+
 @cache
-def _folder_stamp(folder: Path) -> str:
-    sources = sorted(folder.rglob("*.py"))
-    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))[:8]
+def _stamp(layer: str) -> str:
+    """Of the source of a layer and of those below it, which is all that its kernels can call."""
+    position = _LAYERS.index(layer)
+    sources = sorted((Path(__file__).parents[1] / layer).rglob("*.py"))
+    below = _stamp(_LAYERS[position - 1]) if position else ""
+    return xxhash.xxh3_64_hexdigest(below.encode() + b"".join(path.read_bytes() for path in sources))
 
 
 def cache_name(function: Callable[..., Any], *variant: object) -> str:
-    """A name that changes with the variant and with any source in the function's layer.
+    """A name that changes with the variant and with any source that the function may call.
 
     Numba keeps one index a function name and doesn't lock it, so processes that add different variants at
     once can pair a key with another's code. It also watches only the function's own file, not its helpers'.
     """
-    layer = Path(__file__).parents[1] / function.__module__.split(".")[1]
-    return f"{function.__name__}_{xxhash.xxh3_64_hexdigest(repr((_folder_stamp(layer), variant)).encode())}"
+    stamp = _stamp(function.__module__.split(".")[1])
+    return f"{function.__name__}_{xxhash.xxh3_64_hexdigest(repr((stamp, variant)).encode())}"
 
 
 def kernel(function: Function, *variant: object) -> Function:

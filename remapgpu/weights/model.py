@@ -84,8 +84,7 @@ class Weights:
             columns = np.insert(columns, starts[:-1][lacking], ABSENT)
             values = np.insert(values, starts[:-1][lacking], uncovered[lacking])
             starts[1:] += np.cumsum(lacking)
-        stencil = np.arange(matrix.shape[0], dtype=np.int32)
-        columns = columns.astype(np.int32, copy=False)
+        stencil, starts, columns = _shared_stencils(starts, columns.astype(np.int32, copy=False), matrix.shape[1])
         return cls(matrix.shape[1], target_shape, operation, stencil, starts, columns, values)
 
     @property
@@ -108,3 +107,25 @@ class Weights:
         matrix.eliminate_zeros()
         matrix.sum_duplicates()
         return matrix
+
+
+def _shared_stencils(starts: np.ndarray, columns: np.ndarray, n_source: int) -> tuple[np.ndarray, ...]:
+    """One stencil for all the rows that have the same columns, as many do where the target is the finer grid."""
+    own = np.arange(len(starts) - 1, dtype=np.int32)
+    widths = np.diff(starts)
+    # Rows that are alike have the same sum of random numbers. Those that merely seem so are weeded out below.
+    sums = np.add.reduceat(
+        np.random.default_rng(0).integers(1 << 32, size=n_source, dtype=np.uint32)[columns],
+        starts[:-1],
+        dtype=np.uint32,
+    )
+    keys = sums.astype(np.uint64) << 32 | (columns[starts[:-1]] + 1).astype(np.uint64)
+    _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+    if 2 * len(first) > len(own):
+        return own, starts, columns
+    leader = np.where(widths[first[alike]] == widths, first[alike], own)
+    leaders_columns = columns[np.arange(len(columns)) + np.repeat(starts[leader] - starts[:-1], widths)]
+    leader = np.where(np.logical_and.reduceat(leaders_columns == columns, starts[:-1]), leader, own)
+    leads = leader == own
+    stencil = (np.cumsum(leads, dtype=np.int32) - 1)[leader]
+    return stencil, np.concatenate([[0], np.cumsum(widths[leads])]), columns[np.repeat(leads, widths)]

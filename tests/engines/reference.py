@@ -42,6 +42,13 @@ def ragged(n_source, shape, density, operation=Operation.SUM):
     return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), shape, operation))
 
 
+def as_matrix(recipe):
+    matrix = recipe.build(np.dtype("f8")).to_matrix()
+    weights = Weights.from_matrix(matrix, recipe.target.shape, Operation.SUM)
+    assert len(weights.starts) < weights.n_target / 2 and (weights.to_matrix() != matrix).nnz == 0
+    return GivenWeights(weights)
+
+
 def with_holes(values, share=0.1):
     """A copy in which NaN and every undeclared fill value occur."""
     random, values = np.random.default_rng(1), values.copy()

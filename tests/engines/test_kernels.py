@@ -9,7 +9,7 @@ from remapgpu.engines import dispatch
 from remapgpu.grids import targets
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import MethodRecipe
-from tests.engines.reference import FILLS, GivenWeights, check, expected, interpolation, ragged
+from tests.engines.reference import FILLS, GivenWeights, as_matrix, check, expected, interpolation, ragged
 from tests.support import BACKENDS, cube, noise
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -38,6 +38,7 @@ CASES = {
     "Nq 8": (interpolation("bounded", 3, 8, (37, 75)), (19,), (), "float64"),
     "scattered points": (MethodRecipe(cube(6), SCATTERED, "bounded"), (19,), (), "float32"),
     "ragged, with uncovered targets": (ragged(300, (20, 33), 0.03, Operation.CLIPPED_SUM), (19,), (), "float32"),
+    "a matrix whose rows share columns": (as_matrix(interpolation("bilinear", 2, 4, (45, 90))), (19,), (), "float32"),
     "wider than a tile": (ragged(20000, (5,), 0.9), (19,), (), "float64"),
     "three columns": (ragged(3, (2, 17), 0.9), (19,), (), "float32"),
 }

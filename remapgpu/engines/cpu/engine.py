@@ -4,33 +4,31 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from remapgpu.engines import ops, tiles
-from remapgpu.engines.cpu.kernel import Layout, Variant, specialised
+from remapgpu.engines.cpu.kernel import BURST_BYTES, Layout, Variant, specialised
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import Recipe
 
-_local = threading.local()
-
-# Long runs through memory matter more than fitting the second-level cache: tiles a quarter of this size
-# measured 5 to 10% slower, and larger ones no faster.
-_TILE_TARGETS = 8192
-_TILE_SLOTS = 16384
-_TILE_BAND = 32
-# A task reuses each tile's weights for this many vectors. More would touch more fresh pages than stay cached.
-_VECTORS_A_TASK = 3
+# (Targets, rows of the target grid) in a tile. Point-last arrays want long runs through memory more than a fit in
+# the second-level cache. A level-last tile should stay there while all its levels are done, and so should one whose
+# targets are taken singly by the width of their stencils, which visits its columns in no order.
+_POINT_LAST_TILE, _LEVEL_LAST_TILE, _RAGGED_TILE = (8192, 32), (1024, 16), (2048, 16)
+# A task reuses each tile's weights for this many rows. More would touch more fresh pages than stay cached.
+_ROWS_A_TASK = 48
 # A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
 _STREAMING_BYTES = 8 << 20
 
+_local = threading.local()
+
 
 @dataclass(frozen=True)
-class Plan:
+class _Plan:
     tiles: Tiles
     shape: TileShape
     operation: Operation
@@ -44,34 +42,62 @@ class Plan:
     n_target: int
 
 
-def plan(recipe: Recipe, dtype: np.dtype) -> Plan:
-    return cache.shared.get(("cpu", recipe.token, dtype), lambda: _build_plan(recipe, dtype))
+def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
+    """Remap each (source, result, horizontal axis). The arrays have one dtype, and may have any strides."""
+    dtype = work[0][0].dtype
+    # Arrays that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
+    alike: dict[tuple[int, int], list[np.ndarray]] = {}
+    for source, result, axis in work:
+        addresses = _row_addresses(source, result, axis)
+        alike.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
+    for steps, parts in alike.items():
+        addresses = np.concatenate(parts, axis=1)
+        levels = _levels(addresses[0], dtype.itemsize)
+        _apply_to_rows(_plan(recipe, dtype, level_last=levels > 1), addresses, steps, levels, min_valid)
 
 
-def _build_plan(recipe: Recipe, dtype: np.dtype) -> Plan:
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line. NumPy's start 16 bytes in, which splits every vector store."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + LINE_BYTES, np.uint8)
+    skip = -_address(memory) % LINE_BYTES
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+def _plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
+    return cache.shared.get(("cpu", recipe.token, dtype, level_last), lambda: _build_plan(recipe, dtype, level_last))
+
+
+def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     weights = recipe.build(dtype)
     stencils = tiles.Stencils.of(weights)
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4)
     line, quad = LINE_BYTES // dtype.itemsize, QUAD_BYTES // dtype.itemsize
+    is_ragged = members == 1 and not stencils.width
+    n_targets, band = _LEVEL_LAST_TILE if level_last else _RAGGED_TILE if is_ragged else _POINT_LAST_TILE
     shape = TileShape(
         members=members,
-        max_groups=_TILE_TARGETS // members,
-        max_slots=_TILE_SLOTS,
-        source_run=quad if weights.n_source >= quad else 1,
-        target_run=line if tiles.is_gridded(weights, line) else 1,
-        band=_TILE_BAND,
+        max_groups=n_targets // members,
+        max_slots=2 * n_targets,
+        source_run=quad if weights.n_source >= quad and not level_last else 1,
+        target_run=line if tiles.is_gridded(weights, line) and not level_last else 1,
+        band=band,
         interleave=1,
     )
     cut = tiles.cut(weights, shape)
     line_starts, lines = _lines_to_prefetch(cut, shape.source_run, line)
-    return Plan(
-        *(cut, shape, weights.operation, stencils.width, weights.spare is not None),
+    return _Plan(
+        tiles=cut,
+        shape=shape,
+        operation=weights.operation,
+        width=stencils.width,
+        has_spare=weights.spare is not None,
         has_void=bool(weights.columns.min() == ABSENT),
         line_starts=line_starts,
         lines=lines,
         n_slots=(int(np.diff(cut.source_starts).max()) + 1) * shape.source_run,
-        n_target=weights.n_target,
         n_results=int(np.diff(cut.target_starts).max()) * shape.target_run,
+        n_target=weights.n_target,
     )
 
 
@@ -80,17 +106,6 @@ def _lines_to_prefetch(cut: Tiles, run: int, line: int) -> tuple[np.ndarray, np.
     apart = np.diff(cut.sources, prepend=-line, append=-line) != run
     kept = apart[:-1] | apart[1:] | (cut.sources % line == 0)
     return np.concatenate([[0], np.cumsum(kept)])[cut.source_starts], cut.sources[kept]
-
-
-def apply(plan: Plan, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
-    """Remap each (source, result, horizontal axis). The arrays may have any strides."""
-    # Arrays that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
-    alike: dict[tuple[int, int], list[np.ndarray]] = {}
-    for source, result, axis in work:
-        addresses = _row_addresses(source, result, axis)
-        alike.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
-    for steps, parts in alike.items():
-        _apply_to_rows(plan, np.concatenate(parts, axis=1), steps, min_valid)
 
 
 def _row_addresses(source: np.ndarray, result: np.ndarray, axis: int) -> np.ndarray:
@@ -103,79 +118,66 @@ def _row_addresses(source: np.ndarray, result: np.ndarray, axis: int) -> np.ndar
     return addresses
 
 
-class _Vectors(NamedTuple):
-    length: int
-    rows: np.ndarray
-    """Row numbers, a whole number of vectors of them. Some are repeated to fill the last vector."""
+def _levels(addresses: np.ndarray, size: int) -> int:
+    """How many rows at a time are neighbours in memory. It is 1 unless they make a useful vector."""
+    adjacent = np.diff(addresses) == size
+    levels = len(addresses) if adjacent.all() else int(adjacent.argmin()) + 1
+    return 1 if levels * size < QUAD_BYTES or len(addresses) % levels else levels
 
 
-def _into_vectors(addresses: np.ndarray, size: int) -> _Vectors:
-    n_rows = addresses.shape[1]
-    adjacent = np.diff(addresses[0]) == size
-    levels = n_rows if adjacent.all() else int(adjacent.argmin()) + 1
-    if levels * size < QUAD_BYTES or n_rows % levels:
-        length = LINE_BYTES // size
-        length = 1 if n_rows <= 2 else length // 2 if n_rows <= length // 2 else length
-        return _Vectors(length, np.minimum(np.arange(-(-n_rows // length) * length), n_rows - 1))
+def _into_vectors(n_rows: int, levels: int, most: int) -> np.ndarray:
+    """Row numbers as (field, vector, lane). Some are repeated to fill the last vector."""
+    if levels == 1:
+        length = 1 if n_rows <= 2 else most // 2 if n_rows <= most // 2 else most
+        return np.minimum(np.arange(-(-n_rows // length) * length), n_rows - 1).reshape(-1, 1, length)
     # Level-last vectors stay within one field: the last one steps back over levels that are already done.
-    length = min(LINE_BYTES // size, 1 << levels.bit_length() - 1)
+    length = min(most, 1 << levels.bit_length() - 1)
     within = np.minimum(np.arange(0, levels, length), levels - length)[:, None] + np.arange(length)
-    return _Vectors(length, (np.arange(0, n_rows, levels)[:, None] + within.ravel()).ravel())
+    return np.arange(0, n_rows, levels)[:, None, None] + within
 
 
-def _layout(addresses: np.ndarray, length: int, step: int, run: int, size: int) -> Layout:
-    if (np.diff(addresses.reshape(-1, length)) == size).all():
+def _layout(addresses: np.ndarray, step: int, run: int, size: int) -> Layout:
+    if (np.diff(addresses) == size).all():
         return Layout.LEVEL_LAST
-    return Layout.POINT_LAST if step == size and min(run, length) * size >= QUAD_BYTES else Layout.STRIDED
+    return Layout.POINT_LAST if step == size and min(run, addresses.shape[-1]) * size >= QUAD_BYTES else Layout.STRIDED
 
 
-def _apply_to_rows(plan: Plan, addresses: np.ndarray, steps: tuple[int, int], min_valid: float) -> None:
+def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], levels: int, min_valid: float) -> None:
     dtype, shape = plan.tiles.weights.dtype, plan.shape
-    length, rows = _into_vectors(addresses, dtype.itemsize)
-    source_rows, target_rows = addresses[0, rows], addresses[1, rows]
-    writing = _layout(target_rows, length, steps[1], shape.target_run, dtype.itemsize)
-    row_bytes = plan.n_target * dtype.itemsize
-    aligned = not (row_bytes % LINE_BYTES or (target_rows % LINE_BYTES).any())
-    streams = writing == Layout.POINT_LAST and aligned and len(rows) * row_bytes > _STREAMING_BYTES
-    kernel = specialised(
-        Variant(
-            *(dtype.name, plan.operation, plan.width, shape.members, plan.has_spare, length),
-            *(shape.source_run, shape.target_run),
-            _layout(source_rows, length, steps[0], shape.source_run, dtype.itemsize),
-            writing,
-            streams,
-        )
+    rows = _into_vectors(addresses.shape[1], levels, LINE_BYTES // dtype.itemsize)
+    sources, results, length = addresses[0, rows], addresses[1, rows], rows.shape[-1]
+    writing, row_bytes = _layout(results, steps[1], shape.target_run, dtype.itemsize), plan.n_target * dtype.itemsize
+    aligned = not (row_bytes % LINE_BYTES or (results % LINE_BYTES).any())
+    variant = Variant(
+        dtype=dtype.name,
+        operation=plan.operation,
+        width=plan.width,
+        members=shape.members,
+        has_spare=plan.has_spare,
+        rows=length,
+        source_run=shape.source_run,
+        target_run=shape.target_run,
+        source_layout=_layout(sources, steps[0], shape.source_run, dtype.itemsize),
+        target_layout=writing,
+        streams=writing == Layout.POINT_LAST and aligned and rows.size * row_bytes > _STREAMING_BYTES,
     )
-    least_share = dtype.type(ops.least_valid_share(min_valid))
-    vector_bytes = length * dtype.itemsize
+    kernel, least_share = specialised(variant), dtype.type(ops.least_valid_share(min_valid))
+    burst_bytes = length * BURST_BYTES
+    stage_bytes, result_bytes = (count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results))
 
     def run(piece: tuple[slice, slice]) -> None:
-        slab, span = piece
-        stage = _scratch((plan.n_slots + plan.n_results) * vector_bytes)
+        fields, span = piece
+        burst = _scratch(burst_bytes + stage_bytes + result_bytes)
+        stage = burst + burst_bytes
         kernel(
-            *(
-                plan.tiles,
-                plan.line_starts,
-                plan.lines,
-                span.start,
-                span.stop,
-                source_rows[slab],
-                steps[0],
-                target_rows[slab],
-                steps[1],
-            ),
-            *(stage, stage + plan.n_slots * vector_bytes, plan.has_void, least_share),
+            *(plan.tiles, plan.line_starts, plan.lines, span.start, span.stop),
+            *(sources[fields].ravel(), steps[0], results[fields].ravel(), steps[1]),
+            *(stage, stage + stage_bytes, burst, plan.has_void, least_share),
         )
 
-    threads.for_each(run, _pieces(plan, len(rows), length))
-
-
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that starts on a cache line. NumPy's start 16 bytes in, which splits every vector store."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + LINE_BYTES, np.uint8)
-    skip = -_address(memory) % LINE_BYTES
-    return memory[skip : skip + size].view(dtype).reshape(shape)
+    slabs, n_tiles = threads.spans(len(rows), -(-_ROWS_A_TASK // rows[0].size)), len(plan.tiles.group_starts) - 1
+    cuts = min(n_tiles, -(-4 * threads.count() // len(slabs)))
+    threads.for_each(run, [(slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))])
 
 
 def _address(array: np.ndarray) -> int:
@@ -187,11 +189,3 @@ def _scratch(size: int) -> int:
     if len(getattr(_local, "scratch", ())) < size:
         _local.scratch = empty((size,), np.dtype(np.uint8))
     return _address(_local.scratch)
-
-
-def _pieces(plan: Plan, n_rows: int, length: int) -> list[tuple[slice, slice]]:
-    """(rows, tiles) for each task."""
-    n_tiles = len(plan.tiles.group_starts) - 1
-    slabs = threads.spans(n_rows, _VECTORS_A_TASK * length)
-    cuts = min(n_tiles, -(-4 * threads.count() // len(slabs)))
-    return [(slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))]

@@ -15,6 +15,10 @@ from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.model import SPARE_WIDTH, Operation
 
 _ROWS_A_TURN = 8
+_BURST = 8
+# One spare line for each row keeps the rows in different cache sets.
+BURST_BYTES = (_BURST + 1) * lanes.LINE_BYTES
+"""For each row of a vector."""
 
 
 class Layout(IntEnum):
@@ -74,18 +78,38 @@ def _stage_columns(at: int, sources: np.ndarray, run_length: int, rows: int, ste
 
 
 @helper
-def _write_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any, streams: bool) -> None:
+def _write_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any) -> None:
     """Whole cache lines at a time, since rows a power of two apart would evict each other's halves."""
     for run in range(len(targets)):
         row = rows
         for quad in range(0, size_of(vector), lanes.QUAD_BYTES):
             for value in lanes.transposed_evenly(at + quad, size_of(vector), line):
-                if streams:
-                    lanes.stream(load(row, at) + targets[run] * step, value)
-                else:
-                    store(load(row, at) + targets[run] * step, value)
+                store(load(row, at) + targets[run] * step, value)
                 row += 8
         at += size_of(vector) * size_of(line) // step
+
+
+@helper
+def _stream_blocks(at: int, targets: np.ndarray, rows: int, step: int, vector: Any, line: Any, buffer: int) -> None:
+    """Like `_write_blocks`, but past the cache, and through a buffer so that each row gets a burst of lines.
+
+    A line to each row in turn took 40% longer on Zen 3, where rows were a multiple of 2 kB apart.
+    """
+    n_rows = size_of(vector) // step
+    for first in range(0, len(targets), _BURST):
+        count = min(_BURST, len(targets) - first)
+        for run in range(count):
+            to = buffer + run * lanes.LINE_BYTES
+            for quad in range(0, size_of(vector), lanes.QUAD_BYTES):
+                for value in lanes.transposed_evenly(at + quad, size_of(vector), line):
+                    store(to, value)
+                    to += BURST_BYTES
+            at += n_rows * lanes.LINE_BYTES
+        for row in range(n_rows):
+            start = load(rows + 8 * row, at)
+            for run in range(count):
+                value = load(buffer + row * BURST_BYTES + run * lanes.LINE_BYTES, line)
+                lanes.stream(start + targets[np.uint64(first + run)] * step, value)
 
 
 @helper
@@ -137,6 +161,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
         target_step: int,
         stage: int,
         results: int,
+        burst: int,
         has_void: bool,
         least_share: Any,
     ) -> None:
@@ -170,7 +195,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         at = first_slot + slot * size_of(vector)
                         store(at, ops.without_fills(load(at, vector), fills, nan))
 
-                # Memory would idle through the sums, so they fetch what is staged next.
+                # Memory would idle through the sums, so they fetch what is staged next, and written next.
                 next_row = (row + rows) % len(source_rows)
                 next_tile = min(tile + (next_row == 0), end_tile - 1)
                 upcoming = lines[line_starts[next_tile] : line_starts[next_tile + 1]]
@@ -220,9 +245,10 @@ def specialised(variant: Variant) -> Callable[..., None]:
                             repaired = ops.renormalised(tally, signed, clips, least_share, negligible, nan)
                             store(at, ops.where(plain == plain, plain, repaired))
 
-                table = np.int64(target_rows.ctypes.data) + 8 * row
-                if writes_blocks:
-                    _write_blocks(results, targets, table, size, vector, splat(zero, target_run), streams)
+                if streams:
+                    _stream_blocks(results, targets, table, size, vector, splat(zero, target_run), burst)
+                elif writes_blocks:
+                    _write_blocks(results, targets, table, size, vector, splat(zero, target_run))
                 else:
                     _write_columns(results, targets, target_run, table, target_step, vector, splat(zero, write_piece))
         if streams:

@@ -136,6 +136,19 @@ def test_packing_is_kept_only_where_it_cannot_overflow(tmp_path, decode, method,
     np.testing.assert_allclose(again.step, ds.remap.to_grid(method=method).step, rtol=0, atol=0.51 / 32767)
 
 
+@pytest.mark.parametrize("decode", [True, False])
+def test_the_default_fill_of_packed_integers_is_missing(tmp_path, decode):
+    raw = np.where(GRID.coordinates()[0] > 0, 100, -32767).astype("i2")
+    ds = on_grid(GRID, p=("ncol", raw, {"scale_factor": np.float32(0.3), "add_offset": np.float32(7)}))
+    result = saved(saved(ds, tmp_path / "source.nc", decode_cf=decode).remap.to_grid(), tmp_path / "result.nc")
+    assert result.p.sel(lat=-45).isnull().all() and result.p.min() == result.p.max() == pytest.approx(37)
+
+
+def test_only_the_grids_own_area_is_dropped(ds):
+    result = ds.assign(area_burned=ds.area, AREA_ICE=ds.area).remap.to_grid()
+    assert (result.area_burned == 1).all() and (result.AREA_ICE == 1).all()
+
+
 def test_flags_that_decoding_made_floats_are_not_averaged(ds, tmp_path):
     ds.flag.encoding["_FillValue"] = 10
     result = saved(ds, tmp_path / "source.nc").remap.to_grid()

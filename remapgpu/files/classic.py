@@ -15,7 +15,7 @@ import numpy as np
 
 from remapgpu.files.extents import Extent, write_from
 from remapgpu.files.model import Group, Sinks, Stored
-from remapgpu.labeled.truncation import _Header
+from remapgpu.labeled.truncation import Header
 
 VERSIONS = {"NETCDF3_CLASSIC": 1, "NETCDF3_64BIT_OFFSET": 2, "NETCDF3_64BIT_DATA": 5}
 
@@ -23,26 +23,11 @@ _TYPES = ("i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8")
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 
 
-class _Starts(_Header):
-    def read(self) -> list[int]:
-        self._count()
-        for _ in self._named_items():
-            self._count()
-        self._skip_attributes()
-        starts = []
-        for _ in self._named_items():
-            self._skip(self._count() * self.count_bytes)
-            self._skip_attributes()
-            self._skip(4 + self.count_bytes)
-            starts.append(self._number(self.offset_bytes))
-        return starts
-
-
 def extents(descriptor: int, group: Group, starts: list[int] | None = None) -> dict[str, Extent]:
     """Where each variable lies. Without `starts`, they are read from the file's header."""
     if starts is None:
         with open(descriptor, "rb", closefd=False) as file:
-            starts = _Starts(file, version=file.read(4)[3]).read()
+            starts = [start for start, _, _ in Header(file, version=file.read(4)[3]).layout()[1]]
     record_bytes = _record_bytes(group)
     return {
         name: Extent(

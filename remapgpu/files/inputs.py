@@ -1,5 +1,6 @@
 """Open a netCDF file or a ClimaCore checkpoint as groups of raw variables."""
 
+import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,8 +87,8 @@ def from_variable(variable: xr.Variable) -> Stored:
 
 def _library_file(path: Path) -> Any:
     try:
-        # An absolute path is never taken for a URL.
-        file = netCDF4.Dataset(path.absolute())
+        # An absolute path is never taken for a URL. Latin-1 hands on its bytes, whatever their encoding.
+        file = netCDF4.Dataset(os.fsencode(path.absolute()).decode("latin-1"), encoding="latin-1")
     except OSError as error:
         raise RemapError(f"The file is damaged, or is not netCDF ({error.strerror}). Copy it again.") from None
     file.set_auto_maskandscale(False)

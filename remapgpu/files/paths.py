@@ -48,7 +48,7 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
     folder = place.is_dir() or os.fspath(output).endswith(("/", os.sep))
     if not folder and len(inputs) > 1 and (place.suffix.lower() in _NETCDF_SUFFIXES or place.exists()):
         raise RemapError(f"{len(inputs)} inputs would share the output {place}. Give a folder as the output.")
-    if folder or len(inputs) > 1 or not (place.suffix or place.exists()):
+    if folder or len(inputs) > 1 or not (place.suffix.lower() in _NETCDF_SUFFIXES + _HDF5_SUFFIXES or place.exists()):
         names = (
             each.with_suffix(".nc").name if each.suffix.lower() in _HDF5_SUFFIXES else each.name for each in inputs
         )

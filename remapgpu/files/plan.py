@@ -27,7 +27,8 @@ class FilePlan:
     @property
     def summary(self) -> str:
         count = sum(len(plan.results) for plan in self.plans)
-        return f"{count} field{'s' * (count != 1)}, {_sources(self.plans)} to {_target(self.plans)}"
+        grids = f"{_sources(self.plans)} to {_target(self.plans)}"
+        return f"{count} field{'s' * (count != 1)}, {grids}, {_methods(self.plans)}"
 
 
 def plan_file(opened: Input, settings: Settings) -> FilePlan:
@@ -46,6 +47,10 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
     notes = [f"The group {path} was copied as it is. {error}" for path, error in refusals.items()]
     if data_model != opened.data_model and settings.format is None and not settings.deflate:
         notes.append(f"Written as {data_model}: {opened.data_model} can't hold the result.")
+    results = (each for plan in plans.values() for each in plan.results.values())
+    levels = next(iter(plans.values())).remapper.options.levels
+    if levels and not any("remap_vertical_method" in each.attrs for each in results):
+        notes.append(f"No field has levels, so none was put on {levels.name}.")
     return FilePlan(data_model, groups, list(plans.values()), notes)
 
 
@@ -140,12 +145,11 @@ def _provenance(attrs: Mapping[str, Any], plans: list[GroupPlan], settings: Sett
         history = line.encode() + b"\n" + history
     else:
         history = "\n".join([line, *(history if isinstance(history, list) else [str(history)] if history else [])])
-    methods = (str(each.attrs["remap_method"]) for plan in plans for each in plan.results.values())
     return {
         "history": history,
         "remap_source_grid": _sources(plans),
         "remap_target_grid": _target(plans),
-        "remap_method": _listed(methods) or "none",
+        "remap_method": _methods(plans),
         "remap_version": f"remapgpu {VERSION}",
     }
 
@@ -156,6 +160,10 @@ def _sources(plans: list[GroupPlan]) -> str:
 
 def _target(plans: list[GroupPlan]) -> str:
     return _listed("x".join(map(str, plan.remapper.shape)) for plan in plans)
+
+
+def _methods(plans: list[GroupPlan]) -> str:
+    return _listed(str(each.attrs["remap_method"]) for plan in plans for each in plan.results.values()) or "none"
 
 
 def _listed(names: Iterable[str]) -> str:

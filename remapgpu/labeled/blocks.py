@@ -5,6 +5,7 @@ A block is a variable, a slab of one from a file, or a Dask chunk, with its hori
 
 import math
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ _LEAST_ROWS = 16
 _BETWEEN_DEVICE_BYTES = 2 << 30
 _KEPT_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
+
+_ALL_OUTSIDE = (
+    "None of the new levels lies within any column, so fields on them are all NaN. Check the levels, and that the "
+    "source's pressures or heights are absolute values with the right units attribute."
+)
 
 _local = threading.local()
 
@@ -60,7 +66,11 @@ def locate(search: Search, axis: int, backend: str, *terms: Any) -> Any:
     is_one_column = all(each.size == each.shape[axis] and not is_on_device(each) for each in terms)
     with _device_of(terms[0]):
         field, scale, offset, unit, *limits = (_moved(each, "cpu" if is_one_column else engine) for each in terms)
-        return _moved(columns.locate(search, Coordinate(field, offset * unit, scale, *limits), axis), engine)
+        places = columns.locate(search, Coordinate(field, offset * unit, scale, *limits), axis)
+        # Looking at device memory would make the call wait for it.
+        if not is_on_device(places) and places.size and np.isnan(places.flat[-1]) and np.isnan(places).all():
+            warnings.warn(_ALL_OUTSIDE, stacklevel=2)
+        return _moved(places, engine)
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Any:

@@ -23,16 +23,24 @@ _KEEPS_RANGE = ("bounded", "bilinear", "nearest", "conservative")
 def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
     """The variable as if it had been opened with `mask_and_scale`. Integers that `recipe` picks stay as they are."""
     declared = {key: variable.attrs[key] for key in (*_FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
-    packed = "scale_factor" in declared or "add_offset" in declared
+    packed = _is_packed(declared)
     if not declared or (not packed and recipe and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
-        return variable
+        return _without_default_fill(variable)
+    variable = variable.to_base_variable()
     if variable.dtype.kind == "f" and not packed and _engines_know(declared, variable.dtype):
-        variable = variable.copy(deep=False)
         variable.attrs = {key: value for key, value in variable.attrs.items() if key not in declared}
         variable.encoding = variable.encoding | declared
         return variable
-    variable = variable.to_base_variable()
     variable.encoding = {key: value for key, value in variable.encoding.items() if key not in declared}
+    return _without_default_fill(_masked_and_scaled(variable))
+
+
+def _is_packed(attributes: dict[Any, Any]) -> bool:
+    return "scale_factor" in attributes or "add_offset" in attributes
+
+
+def _masked_and_scaled(variable: xr.Variable) -> xr.Variable:
+    """Values that are still in a file stay there."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*multiple fill values")
         dataset = xr.decode_cf(
@@ -43,6 +51,24 @@ def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
             concat_characters=False,
         )
     return dataset.variables["field"]
+
+
+def _without_default_fill(variable: xr.Variable) -> xr.Variable:
+    """Unpacking turns netCDF's default fill into a number that the engines can't tell from data."""
+    encoding = variable.encoding
+    if not _is_packed(encoding) or any(encoding.get(key) is not None for key in (*_FILL_KEYS, "_Unsigned")):
+        return variable
+    stored = np.dtype(encoding.get("dtype", variable.dtype))
+    if stored.kind not in "iu" or stored.itemsize not in (2, 4) or variable.dtype.kind != "f":
+        return variable
+    fill = stored.type(np.iinfo(stored).max if stored.kind == "u" else np.iinfo(stored).min + 1)
+    packing = {key: encoding[key] for key in _PACKING_KEYS if key in encoding}
+    unpacked_fill = _masked_and_scaled(xr.Variable("one", np.array([fill]), packing)).values[0]
+    marked = variable.to_base_variable()
+    marked.attrs, marked.encoding = variable.attrs | {"_FillValue": unpacked_fill}, {}
+    masked = _masked_and_scaled(marked)
+    masked.encoding = encoding | {"_FillValue": fill}
+    return masked
 
 
 def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
@@ -74,8 +100,10 @@ def result_metadata(
         and variable.dtype.kind in "iubf"
         and not (is_plain and _still_fits(variable, recipe, stored))
     ):
-        if "scale_factor" in encoding or "add_offset" in encoding:
+        if _is_packed(encoding):
             attrs = {key: _unpacked(value, encoding) if key in _VALID_KEYS else value for key, value in attrs.items()}
+        # xarray's mark for booleans would make it read NaN as True.
+        attrs.pop("dtype", None)
         encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *_FILL_KEYS, *_PACKING_KEYS)}
     return attrs, encoding
 
@@ -83,7 +111,7 @@ def result_metadata(
 def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool:
     """Whether the result can be stored as the same integers as the source was."""
     encoding = variable.encoding
-    packed = "scale_factor" in encoding or "add_offset" in encoding
+    packed = _is_packed(encoding)
     if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)):
         return False
     fill = next((np.ravel(encoding[key])[0] for key in _FILL_KEYS if encoding.get(key) is not None), None)

@@ -15,7 +15,6 @@ _NAMES = {
 }
 _UNITS = {"latitude": re.compile(r"degrees?_?n(orth)?"), "longitude": re.compile(r"degrees?_?e(ast)?")}
 _OUTLINES = re.compile(r"bnds|bounds|vertices|corner", re.IGNORECASE)
-_AREAS = re.compile(r"(grid_)?area(_.*)?", re.IGNORECASE)
 
 
 def sizes(variables: Variables) -> dict[Hashable, int]:
@@ -98,11 +97,9 @@ def describing(variables: Variables, names: tuple[Hashable, ...], dims: tuple[Ha
     """The coordinates `names`, and whatever else is about the grid on `dims` and not about a field."""
     bounds = [(variables[name].attrs | variables[name].encoding).get("bounds") for name in names]
     on_grid = {name: each for name, each in variables.items() if set(each.dims) >= set(dims)}
-    areas = [
-        name
-        for name, each in on_grid.items()
-        if _AREAS.fullmatch(str(name)) and (str(name).lower() in ("area", "grid_area") or each.dims == dims)
-    ]
+    # area_d goes with lat_d or ncol_d, but area_burned is a field.
+    suffixes = {"", *("".join(str(name).lower().partition("_")[1:]) for name in (*names, *dims))}
+    areas = [name for name in on_grid if str(name).lower() in ("grid_area", *(f"area{each}" for each in suffixes))]
     outlines = [
         name
         for name in on_grid

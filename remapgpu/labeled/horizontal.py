@@ -16,7 +16,7 @@ from remapgpu.grids import detect, names
 from remapgpu.grids.detect import Source
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.mesh import Mesh
-from remapgpu.labeled import coordinates, gridfiles
+from remapgpu.labeled import conventions, coordinates, gridfiles
 from remapgpu.labeled.coordinates import Variables, named
 
 _MODEL_AXES = re.compile(r"ncol(_.*)?", re.IGNORECASE)
@@ -164,7 +164,7 @@ def _by_coordinates(variables: Variables, pairs: list[tuple[Hashable, ...]], sou
 
 
 def _detected(variables: Variables, pair: tuple[Hashable, ...], source: Source | None) -> Horizontal:
-    whole = [variables[name] for name in pair]
+    whole = [conventions.decoded(variables[name]) for name in pair]
     axes = coordinates.without_repeats(whole)
     singles = [
         dim

@@ -52,35 +52,39 @@ def _implied_size(path: Path, size: int, modified: int) -> int:
         magic = file.read(4)
         if magic not in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
             return 0
-        header = _Header(file, version=magic[3])
+        header = Header(file, version=magic[3])
         try:
             return header.end_of_data()
         except EOFError:
             return size + 1
 
 
-class _Header:
+class Header:
+    """Reads a netCDF-3 header, from just after its first four bytes."""
+
     def __init__(self, file: BinaryIO, version: int) -> None:
         self.file = file
         self.count_bytes, self.offset_bytes = (8 if version == 5 else 4), (4 if version == 1 else 8)
 
-    def end_of_data(self) -> int:
+    def layout(self) -> tuple[int, list[tuple[int, int, bool]]]:
+        """The number of records, and each variable's start, size (of one record) and whether it is in records."""
         records = self._count()
-        # A file that was written as a stream doesn't say how many records it has.
-        records = 0 if records == 256**self.count_bytes - 1 else records
         lengths = [self._count() for _ in self._named_items()]
         self._skip_attributes()
-        ends, record_variables = [0], []
+        variables = []
         for _ in self._named_items():
             shape = [lengths[self._count()] for _ in range(self._count())]
             self._skip_attributes()
             size = _TYPE_SIZES[self._number(4)] * math.prod(length or 1 for length in shape)
             self._count()  # The stored size, which overflows for large variables.
-            start = self._number(self.offset_bytes)
-            if shape[:1] == [0]:
-                record_variables.append((start, size))
-            else:
-                ends.append(start + size)
+            variables.append((self._number(self.offset_bytes), size, shape[:1] == [0]))
+        # A file that was written as a stream doesn't say how many records it has.
+        return 0 if records == 256**self.count_bytes - 1 else records, variables
+
+    def end_of_data(self) -> int:
+        records, variables = self.layout()
+        ends = [0, *(start + size for start, size, in_records in variables if not in_records)]
+        record_variables = [(start, size) for start, size, in_records in variables if in_records]
         # Records are padded to four bytes, unless there is only one variable in them.
         record = sum(size if len(record_variables) == 1 else size + -size % 4 for _, size in record_variables)
         return max(ends + [start + (records - 1) * record + size for start, size in record_variables if records])

@@ -129,4 +129,6 @@ def _sampler(dtype: str, shares_places: bool, huge: bool) -> Kernel:
 
     arrays = [f"*{dtype}", "*float64", f"*{dtype}"]
     parameters = [*arrays, "int64", *[count.__name__] * 4, *["int64"] * 9, "int32", dtype]
-    return Kernel(sample, parameters, _THREADS, (dtype, shares_places, huge))
+    # More threads at once hide the wait for the places, which come before any value can be loaded.
+    resident = 6 if dtype == "float32" and shares_places else 4
+    return Kernel(sample, parameters, _THREADS, (dtype, shares_places, huge), resident)

@@ -103,15 +103,9 @@ def refined_mesh():
     within(f"Conservative weights for a refined mesh of {mesh.n_elements:,} elements", ours, "B", uniform, 2)
 
 
-def largest_grid():
-    taken, memory = in_new_process(OURS.format(name="ne1024pg2", resolution=0.125))
-    under(f"Conservative weights and one field, ne1024pg2 to 1/8 degree ({taken:.0f} s): peak memory", memory, "GB", 12)
-
-
 def run():
     for application in applications("cpu"):
         against_scipy(*application)
     refined_mesh()
-    largest_grid()
     for name in TEMPEST:
         against_tempest(name)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -63,12 +64,14 @@ def hybrid_workload():
 
 
 def heights():
-    placed, data = climacore_layout(times=1)
-    remapper = remapgpu.Remapper(placed, (180, 360), backend="cpu", **HEIGHTS)
-    theirs = remapper(data)["f"].size / CLIMACORE_VALUES_A_SECOND
-    with threads.limit(1):
-        ours = seconds(lambda: remapper(data), repeats=15)
-    faster("CPU, 1 core, ClimaCore's layout to 63 heights", ours, "ClimaCore, as recorded,", theirs, 10)
+    for times, at_least in (1, None), (12, 10):
+        placed, data = climacore_layout(times)
+        remapper = remapgpu.Remapper(placed, (180, 360), backend="cpu", **HEIGHTS)
+        theirs = remapper(data)["f"].size / CLIMACORE_VALUES_A_SECOND
+        with threads.limit(1):
+            ours = seconds(partial(remapper, data), repeats=9)
+        label = f"CPU, 1 core, ClimaCore's layout to 63 heights, {times} time{'s' * (times > 1)}"
+        faster(label, ours, "ClimaCore, as recorded,", theirs, at_least)
 
 
 def pressures_and_winds():

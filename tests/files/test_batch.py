@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import remapgpu
@@ -149,3 +150,30 @@ def test_files_are_spread_over_a_cluster():
         assert cluster.scheduler.n_tasks == 3
     for name in ("a.nc", "b.nc"):
         assert_matches_accessor(f"run/{name}", f"out/{name}")
+
+
+def test_a_regional_mask_is_not_true_outside_its_region():
+    sample = remapgpu.sample_dataset(4)[["lat", "lon"]]
+    region = sample.isel(ncol=(sample.lat > 20).values)
+    region.assign(arctic=region.lat > 80).to_netcdf("region.nc")
+    remapgpu.convert("region.nc", "out.nc", 10, source="ne4np4")
+    mask = load("out.nc").arctic
+    assert mask.sel(lat=-45).isnull().all() and (mask.sel(lat=45) == 0).all() and mask.max() == 1
+
+
+def test_packed_coordinates_and_a_name_that_is_not_utf8():
+    packing = {name: {"dtype": "i4", "scale_factor": 1e-6, "_FillValue": -(2**31)} for name in ("lat", "lon")}
+    load("run/a.nc").to_netcdf("packed.nc", encoding=packing)
+    name = Path("packed.nc").rename(os.fsdecode(b"caf\xe9.nc"))
+    remapgpu.convert(name, "out.nc", vars="TS")
+    np.testing.assert_array_equal(load("out.nc").TS, load("run/a.nc").remap.to_grid().TS)
+
+
+def test_an_output_without_a_netcdf_suffix_is_a_folder():
+    remapgpu.convert("run/a.nc", "out_0.5")
+    assert names("out_0.5") == ["a.nc"]
+
+
+def test_levels_that_no_field_has_are_noted():
+    (outcome,) = remapgpu.convert("run/a.nc", "out.nc", vars="TS", plev=[50000])
+    assert outcome.notes == ("No field has levels, so none was put on plev.",)

@@ -382,7 +382,8 @@ def test_a_real_eamxx_file_against_numpy():
 
 def test_upper_levels_alone_are_not_held_down_to_the_ground():
     ds = remapgpu.sample_dataset(ne=2, times=1)[["lat", "lon", "T", "Z3", "PHIS"]]
-    assert ds.isel(lev=slice(0, 4)).remap.to_grid(z=[100])["T"].isnull().all()
+    with pytest.warns(UserWarning, match="None of the new levels"):
+        assert ds.isel(lev=slice(0, 4)).remap.to_grid(z=[100])["T"].isnull().all()
     assert ds.remap.to_grid(z=[1])["T"].notnull().any()
 
 

@@ -85,7 +85,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         interleave=1,
     )
     cut = tiles.cut(weights, shape)
-    line_starts, lines = _lines_to_prefetch(cut, shape.source_run, line)
+    line_starts, lines = _lines_to_prefetch(cut, shape.source_run, 1 if level_last else line)
     return _Plan(
         tiles=cut,
         shape=shape,

@@ -125,13 +125,13 @@ def _write_columns(
 
 
 @helper
-def _fetch_ahead(done: int, due: int, lines: np.ndarray, rows: int, step: int, per_row: Any) -> int:
-    """Prefetch `lines` for a vector of rows, a few rows at a turn, until `due` turns are done."""
-    turns_a_line = max(per_row // _ROWS_A_TURN, 1)
-    while done < due:
+def _fetch_ahead(done: int, progress: int, lines: np.ndarray, rows: int, step: int, n_rows: int) -> int:
+    """Prefetch `lines` of some rows, a few rows at a turn, up to `progress` / 2^20 of the turns. Gives those done."""
+    turns_a_line = max(n_rows // _ROWS_A_TURN, 1)
+    while done < progress * turns_a_line * len(lines) >> 20:
         offset = lines[np.uint64(done) // np.uint64(turns_a_line)] * step
         first = rows + 8 * _ROWS_A_TURN * (done & turns_a_line - 1)
-        for row in range(min(_ROWS_A_TURN, per_row)):
+        for row in range(min(_ROWS_A_TURN, n_rows)):
             lanes.prefetch(load(first + 8 * row, done) + offset)
         done += 1
     return done
@@ -146,7 +146,11 @@ def specialised(variant: Variant) -> Callable[..., None]:
     fills, size, block_lanes = ops.fill_values(dtype), dtype.itemsize, rows * members
     clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
     reads_blocks, writes_blocks = reading == Layout.POINT_LAST, writing == Layout.POINT_LAST
-    claims = writes_blocks and not streams
+    # A level-last vector needs one new line: the one that its last lane is in.
+    read_lines, write_lines = (
+        {Layout.POINT_LAST: rows, Layout.LEVEL_LAST: int(rows > 1)}.get(layout, 0) for layout in (reading, writing)
+    )
+    write_lines *= not streams
     read_piece, write_piece = (rows if layout == Layout.LEVEL_LAST else 1 for layout in (reading, writing))
 
     def remap(
@@ -199,18 +203,17 @@ def specialised(variant: Variant) -> Callable[..., None]:
                 next_row = (row + rows) % len(source_rows)
                 next_tile = min(tile + (next_row == 0), end_tile - 1)
                 upcoming = lines[line_starts[next_tile] : line_starts[next_tile + 1]]
-                next_table = np.int64(source_rows.ctypes.data) + 8 * next_row
-                pace = (max(rows // _ROWS_A_TURN, 1) << 20) // np.int64(end_group - first_group)
-                fetched = claimed = progress = 0
+                to_read = np.int64(source_rows.ctypes.data) + 8 * (next_row + rows - read_lines)
                 table = np.int64(target_rows.ctypes.data) + 8 * row
+                to_write = table + 8 * (rows - write_lines)
+                pace = (1 << 20) // np.int64(end_group - first_group)
+                read = written = progress = 0
                 for group in range(first_group, end_group):
                     progress += pace
-                    if reads_blocks:
-                        fetched = _fetch_ahead(
-                            fetched, progress * len(upcoming) >> 20, upcoming, next_table, size, rows
-                        )
-                    if claims:
-                        claimed = _fetch_ahead(claimed, progress * len(targets) >> 20, targets, table, size, rows)
+                    if read_lines:
+                        read = _fetch_ahead(read, progress, upcoming, to_read, source_step, read_lines)
+                    if write_lines:
+                        written = _fetch_ahead(written, progress, targets, to_write, target_step, write_lines)
                     first = firsts[group]
                     total, low, high = block, no_low, no_high
                     for k in range(fixed_width if fixed_width else widths[group]):

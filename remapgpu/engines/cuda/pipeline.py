@@ -57,8 +57,9 @@ def stream_through(recipe: Recipe, work: Sequence[Work], min_valid: float, devic
 
 
 def _batch_bytes(total: int) -> int:
-    """About two batches for each lane. More than that and the lanes queue for the GIL to launch them."""
-    return min(max(total // (2 * arena.MAX_LANES), _SMALLEST_BATCH_BYTES), BATCH_BYTES)
+    """About two batches for each lane, or one for a lone lane. With more, lanes queue for the GIL to launch them."""
+    n_lanes = min(threads.count(), arena.MAX_LANES)
+    return min(max(total // (2 * n_lanes - 1), _SMALLEST_BATCH_BYTES), BATCH_BYTES)
 
 
 def _batches(work: Sequence[Work], device_bytes: int) -> Iterator[_Batch]:

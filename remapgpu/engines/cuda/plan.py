@@ -97,7 +97,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
     threads = (256 if registers <= 128 else 128) * (2 if team == 16 and not coarsens else 1)
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    band = 16 if team == 1 and stencils.columns_per_target > 0.2 and not coarsens else 8
+    band = 6 if team == 16 else 16 if team == 1 and stencils.columns_per_target > 0.2 and not coarsens else 8
     shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)

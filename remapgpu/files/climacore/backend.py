@@ -20,8 +20,15 @@ class ClimaCoreBackend(BackendEntrypoint):
         *,
         drop_variables: str | Iterable[str] | None = None,
         raw_components: bool = False,
+        decode_times: Any = None,
+        decode_timedelta: Any = None,
+        decode_coords: Any = None,
+        mask_and_scale: Any = None,
     ) -> xr.Dataset:
-        """`raw_components` adds the stored components of covariant and contravariant vectors."""
+        """`raw_components` adds the stored components of covariant and contravariant vectors.
+
+        A checkpoint has nothing to decode. The keywords for it are taken so that one call can open any file.
+        """
         from remapgpu.files.climacore.dataset import open_checkpoint
 
         dropped = [drop_variables] if isinstance(drop_variables, str) else list(drop_variables or ())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.cpu.lanes import every, load, splat, store
+from remapgpu.engines.cpu.lanes import every, load, prefetch, splat, store
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.vertical import arithmetic, windows
@@ -77,6 +77,13 @@ def _split_run(places: np.ndarray, step: int, count: int, last_level: int, nears
     else:
         for n in range(count):
             nears[n], fars[n], weights[n] = arithmetic.split(places[n * step], last_level)
+
+
+@helper
+def _window_for(wanted: Any, last_level: int, width: int) -> Any:
+    """The level from which one load holds all that is `wanted`, or a negative number."""
+    low = min(np.int64(windows.least(wanted)), last_level + 1 - width)
+    return low if windows.greatest(wanted) < low + width else -1
 
 
 @helper
@@ -153,10 +160,20 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                     high: Any = np.int64(max(windows.greatest(wanted[0]), windows.greatest(wanted[1])))
                     lowered = min(low, last_level + 1 - 2 * width)
                     is_narrow = levels_last and lowered >= 0 and high < lowered + 2 * width
+                    near, far = _window_for(wanted[0], last_level, width), _window_for(wanted[1], last_level, width)
+                    is_dense = levels_last and min(near, far) >= 0
                     weight, column = load(_address(weights, n), vector), _address(values, first + n * steps[3])
                     out = _address(result, row * shape[3] + start + n)
+                    ahead = (_ROWS_ALIKE * steps[2] + n * (last_level + 1) // count) * size
                     for _ in range(alike):
-                        if is_narrow:
+                        if levels_last:
+                            # Between them, the passes over these columns fetch all of the next ones.
+                            prefetch(column + ahead)
+                            prefetch(out + _ROWS_ALIKE * shape[3] * size)
+                        if is_dense:
+                            one = windows.permuted(load(column + near * size, vector), near, wanted[0])
+                            other = windows.permuted(load(column + far * size, vector), far, wanted[1])
+                        elif is_narrow:
                             one, other = _from_two_windows(column, lowered, wanted, vector, width, size)
                         elif levels_last:
                             one, other = _from_column(column, low, high, last_level, wanted, vector, width, size)

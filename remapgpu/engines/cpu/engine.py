@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_name
 
 from remapgpu.engines import ops, tiles
 from remapgpu.engines.cpu.kernel import BURST_BYTES, Layout, Variant, specialised
@@ -15,10 +16,11 @@ from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import Recipe
 
-# (Targets, rows of the target grid) in a tile. Point-last arrays want long runs through memory more than a fit in
-# the second-level cache. A level-last tile should stay there while all its levels are done, and so should one whose
-# targets are taken singly by the width of their stencils, which visits its columns in no order.
-_POINT_LAST_TILE, _LEVEL_LAST_TILE, _RAGGED_TILE = (8192, 32), (1024, 16), (2048, 16)
+# (Targets, rows of the target grid) in a tile. A tile should stay in the second-level cache, and one of a level-last
+# array while all its levels are done. Zen's third-level cache is fast enough that long runs through memory matter
+# more, where targets are taken in order: on Zen 3 the large tile gains 5%, and on Sapphire Rapids it loses 25%.
+_TILE, _LEVEL_LAST_TILE = (2048, 16), (384, 6)
+_ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else _TILE
 # A task reuses each tile's weights for this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
@@ -74,7 +76,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4)
     line, quad = LINE_BYTES // dtype.itemsize, QUAD_BYTES // dtype.itemsize
     is_ragged = members == 1 and not stencils.width
-    n_targets, band = _LEVEL_LAST_TILE if level_last else _RAGGED_TILE if is_ragged else _POINT_LAST_TILE
+    n_targets, band = _LEVEL_LAST_TILE if level_last else _TILE if is_ragged else _ORDERLY_TILE
     shape = TileShape(
         members=members,
         max_groups=n_targets // members,

@@ -18,7 +18,7 @@ from cupy.cuda import nvtx, runtime
 from remapgpu.engines.cuda import transfer
 
 MAX_LANES = 16
-BUFFER_BYTES = 2 << 20
+BUFFER_BYTES = 1 << 20
 _KEPT_DEVICE_BYTES = 64 << 20
 _GROWTH = 1.5
 

@@ -57,36 +57,47 @@ def stream_through(recipe: Recipe, work: Sequence[Work], min_valid: float, devic
 
 
 def _batch_bytes(total: int) -> int:
-    """About two batches for each lane, or one for a lone lane. With more, lanes queue for the GIL to launch them."""
+    """An equal share for each lane, in as few batches as fit. With many, lanes queue for the GIL to launch them."""
     n_lanes = min(threads.count(), arena.MAX_LANES)
-    return min(max(total // (2 * n_lanes - 1), _SMALLEST_BATCH_BYTES), BATCH_BYTES)
+    return max(
+        math.ceil(total / n_lanes / math.ceil(total / n_lanes / BATCH_BYTES)), min(_SMALLEST_BATCH_BYTES, BATCH_BYTES)
+    )
 
 
 def _batches(work: Sequence[Work], device_bytes: int) -> Iterator[_Batch]:
     batch_bytes = min(_batch_bytes(sum(source.nbytes + result.nbytes for source, result, _ in work)), device_bytes)
     filling: dict[int, tuple[_Batch, int]] = {}
     for whole_source, whole_result, axis in work:
-        for source, result in _pieces(whole_source, whole_result, axis, batch_bytes, device_bytes):
-            levels, size = math.prod(source.shape[axis + 1 :]), source.nbytes + result.nbytes
-            batch, held = filling.get(levels) or (_Batch([], [], levels), 0)
-            if held and held + size > batch_bytes:
-                yield batch
-                batch, held = _Batch([], [], levels), 0
-            batch.sources.append(source)
-            batch.results.append(result)
-            filling[levels] = batch, held + size
+        for source, result in _pieces(whole_source, whole_result, axis, device_bytes):
+            levels = math.prod(source.shape[axis + 1 :])
+            # A piece may be cut again, on its outermost axis, to top up a batch.
+            outer = next((n for n in range(axis) if source.shape[n] > 1), None)
+            length = 1 if outer is None else source.shape[outer]
+            step_bytes, start = (source.nbytes + result.nbytes) // length, 0
+            while start < length:
+                batch, held = filling.pop(levels, None) or (_Batch([], [], levels), 0)
+                if held and held + step_bytes > device_bytes:
+                    yield batch
+                    continue
+                stop = min(start + math.ceil((batch_bytes - held) / step_bytes), length)
+                index = () if outer is None else (slice(None),) * outer + (slice(start, stop),)
+                batch.sources.append(source[index])
+                batch.results.append(result[index])
+                held, start = held + (stop - start) * step_bytes, stop
+                if held < batch_bytes:
+                    filling[levels] = batch, held
+                else:
+                    yield batch
     yield from (batch for batch, _ in filling.values())
 
 
-def _pieces(
-    source: np.ndarray, result: np.ndarray, axis: int, batch_bytes: int, device_bytes: int
-) -> Iterator[tuple[Any, Any]]:
-    if source.nbytes + result.nbytes <= batch_bytes:
+def _pieces(source: np.ndarray, result: np.ndarray, axis: int, device_bytes: int) -> Iterator[tuple[Any, Any]]:
+    if source.nbytes + result.nbytes <= min(BATCH_BYTES, device_bytes):
         yield source, result
         return
     row_bytes = (source.shape[axis] + result.shape[axis]) * source.itemsize
     # Cutting between the levels of a column makes the host's copies strided, so only lack of room does it.
-    rows = min(max(batch_bytes // row_bytes, math.prod(source.shape[axis + 1 :])), device_bytes // row_bytes)
+    rows = min(max(BATCH_BYTES // row_bytes, math.prod(source.shape[axis + 1 :])), device_bytes // row_bytes)
     for slab in slabs(source.shape[:axis] + source.shape[axis + 1 :], rows):
         index = (*slab[:axis], slice(None), *slab[axis:])
         yield source[index], result[index]

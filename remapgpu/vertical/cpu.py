@@ -82,7 +82,7 @@ def _split_run(places: np.ndarray, step: int, count: int, last_level: int, nears
 @helper
 def _window_for(wanted: Any, last_level: int, width: int) -> Any:
     """The level from which one load holds all that is `wanted`, or a negative number."""
-    low = min(np.int64(windows.least(wanted)), last_level + 1 - width)
+    low: Any = min(np.int64(windows.least(wanted)), last_level + 1 - width)
     return low if windows.greatest(wanted) < low + width else -1
 
 

@@ -75,7 +75,7 @@ def _batches(work: Sequence[Work], device_bytes: int) -> Iterator[_Batch]:
             length = 1 if outer is None else source.shape[outer]
             step_bytes, start = (source.nbytes + result.nbytes) // length, 0
             while start < length:
-                batch, held = filling.pop(levels, None) or (_Batch([], [], levels), 0)
+                batch, held = filling.pop(levels, (_Batch([], [], levels), 0))
                 if held and held + step_bytes > device_bytes:
                     yield batch
                     continue

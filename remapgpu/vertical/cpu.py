@@ -80,21 +80,40 @@ def _split_run(places: np.ndarray, step: int, count: int, last_level: int, nears
 
 
 @helper
-def _window_for(wanted: Any, last_level: int, width: int) -> Any:
-    """The level from which one load holds all that is `wanted`, or a negative number."""
-    low: Any = min(np.int64(windows.least(wanted)), last_level + 1 - width)
-    return low if windows.greatest(wanted) < low + width else -1
+def _window_for(wanted: Any, last_level: int, span: int) -> Any:
+    """The level from which `span` levels hold all that is `wanted`, or a negative number."""
+    low: Any = min(np.int64(windows.least(wanted)), last_level + 1 - span)
+    return low if windows.greatest(wanted) < low + span else -1
 
 
 @helper
-def _from_two_windows(column: int, low: int, wanted: Any, vector: Any, width: int, size: int) -> Any:
-    """The usual case of `_from_column`. With no loop or mask, its index arithmetic is done once for many columns."""
-    lower, upper = load(column + low * size, vector), load(column + (low + width) * size, vector)
-    one, other = windows.permuted(lower, low, wanted[0]), windows.permuted(lower, low, wanted[1])
-    return (
-        windows.if_reached(low + width, wanted[0], windows.permuted(upper, low, wanted[0]), one),
-        windows.if_reached(low + width, wanted[1], windows.permuted(upper, low, wanted[1]), other),
-    )
+def _from_windows(column: int, low: int, wanted: Any, vector: Any, size: int, two: bool) -> Any:
+    values = windows.permuted(load(column + low * size, vector), low, wanted)
+    if not two:
+        return values
+    middle = low + windows.VECTOR_BYTES // size
+    upper = windows.permuted(load(column + middle * size, vector), low, wanted)
+    return windows.if_reached(middle, wanted, upper, values)
+
+
+@helper
+def _blend_columns(columns: Any, lows: Any, wanted: Any, weight: Any, size: int, two: bool) -> Any:
+    """The usual level-last case, where one load or two hold the levels. Its loop has no branch and no mask.
+
+    Gives the sum of the magnitudes, which shows whether any were missing.
+    """
+    column, out, count, strides, share = columns
+    seen = abs(weight)
+    for _ in range(count):
+        # Each pass over these columns fetches its share of the next ones.
+        prefetch(column + _ROWS_ALIKE * strides[0] + share)
+        prefetch(out + _ROWS_ALIKE * strides[1])
+        one = _from_windows(column, lows[0], wanted[0], weight, size, two)
+        other = _from_windows(column, lows[1], wanted[1], weight, size, two)
+        store(out, arithmetic.blend(one, other, weight))
+        seen = seen + (abs(one) + abs(other))
+        column, out = column + strides[0], out + strides[1]
+    return seen
 
 
 @helper
@@ -122,7 +141,7 @@ def _from_levels(columns: int, low: int, high: int, step: int, count: int, wante
 def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
     zero, nan = np.array([0, np.nan], dtype)
     fills, size = ops.fill_values(np.dtype(dtype)), np.dtype(dtype).itemsize
-    width = windows.VECTOR_BYTES // size
+    width, span = windows.VECTOR_BYTES // size, 2 * windows.VECTOR_BYTES // size
 
     def sample(
         first_row: int,
@@ -156,26 +175,24 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                 for due in range(0, count, width):
                     n = min(due, last_vector)
                     wanted = load(_address(nears, n), table), load(_address(fars, n), table)
-                    low: Any = np.int64(min(windows.least(wanted[0]), windows.least(wanted[1])))
-                    high: Any = np.int64(max(windows.greatest(wanted[0]), windows.greatest(wanted[1])))
-                    lowered = min(low, last_level + 1 - 2 * width)
-                    is_narrow = levels_last and lowered >= 0 and high < lowered + 2 * width
-                    near, far = _window_for(wanted[0], last_level, width), _window_for(wanted[1], last_level, width)
-                    is_dense = levels_last and min(near, far) >= 0
                     weight, column = load(_address(weights, n), vector), _address(values, first + n * steps[3])
                     out = _address(result, row * shape[3] + start + n)
-                    ahead = (_ROWS_ALIKE * steps[2] + n * (last_level + 1) // count) * size
+                    strides, share = (steps[2] * size, shape[3] * size), n * (last_level + 1) // count * size
+                    if levels_last and count >= width:
+                        columns, seen = (column, out, alike, strides, share), splat(nan, width)
+                        lows = _window_for(wanted[0], last_level, width), _window_for(wanted[1], last_level, width)
+                        if min(lows) >= 0:
+                            seen = _blend_columns(columns, lows, wanted, weight, size, False)
+                        else:
+                            lows = _window_for(wanted[0], last_level, span), _window_for(wanted[1], last_level, span)
+                            if min(lows) >= 0:
+                                seen = _blend_columns(columns, lows, wanted, weight, size, True)
+                        if every(ops.is_ordinary(seen, fills)):
+                            continue
+                    low: Any = np.int64(min(windows.least(wanted[0]), windows.least(wanted[1])))
+                    high: Any = np.int64(max(windows.greatest(wanted[0]), windows.greatest(wanted[1])))
                     for _ in range(alike):
                         if levels_last:
-                            # Between them, the passes over these columns fetch all of the next ones.
-                            prefetch(column + ahead)
-                            prefetch(out + _ROWS_ALIKE * shape[3] * size)
-                        if is_dense:
-                            one = windows.permuted(load(column + near * size, vector), near, wanted[0])
-                            other = windows.permuted(load(column + far * size, vector), far, wanted[1])
-                        elif is_narrow:
-                            one, other = _from_two_windows(column, lowered, wanted, vector, width, size)
-                        elif levels_last:
                             one, other = _from_column(column, low, high, last_level, wanted, vector, width, size)
                         else:
                             one, other = _from_levels(column, low, high, steps[4] * size, count, wanted, vector)
@@ -187,7 +204,7 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                             store(out, blended)
                         else:
                             windows.store_first(out, count, blended)
-                        column, out = column + steps[2] * size, out + shape[3] * size
+                        column, out = column + strides[0], out + strides[1]
                 row += alike
 
     return kernel(sample, dtype, levels_last)

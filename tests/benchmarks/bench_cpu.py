@@ -1,8 +1,12 @@
 """The CPU engine against SciPy's CSR product, making a new result each time."""
 
+import math
+
+import numpy as np
+
 from remapgpu.runtime import threads
 from tests.benchmarks.cases import main_case
-from tests.benchmarks.harness import WORKLOADS, dataset, faster, seconds, under
+from tests.benchmarks.harness import WORKLOADS, dataset, faster, seconds, under, within
 
 
 def against_scipy(name):
@@ -23,6 +27,25 @@ def against_scipy(name):
         faster(f"CPU, {threads.count()} cores, {name}, spectral", together, "1 core", alone, threads.count() // 2)
 
 
+def against_copy(name):
+    """The floor: two threads read the input once and fill a new result."""
+    remapper, values, _ = main_case(WORKLOADS[name], "spectral").prepare("cpu")
+    rows = values.reshape(-1, values.shape[-1])
+
+    def copy():
+        result = np.empty((len(rows), math.prod(remapper.shape)), "float32")
+
+        def fill(span):
+            result[span, : rows.shape[1]], result[span, rows.shape[1] :] = rows[span], 1
+
+        threads.for_spans(fill, len(rows), 8)
+        return result
+
+    with threads.limit(2):
+        ours, floor = seconds(lambda: remapper.apply(values), copy)
+    within(f"CPU, 2 cores, {name}, spectral", ours, "copy", floor)
+
+
 def one_field():
     ds = dataset(WORKLOADS["A"]._replace(fields=1)).isel(time=0, lev=0)
     matrix, values = main_case(WORKLOADS["A"]._replace(fields=1), "spectral").prepare("cpu")[2], ds["F0"].values
@@ -33,4 +56,6 @@ def one_field():
 def run():
     for name in WORKLOADS:
         against_scipy(name)
+    for name in "ABC":
+        against_copy(name)
     one_field()

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from netCDF4 import default_fillvals
 
-_FILL_KEYS = ("_FillValue", "missing_value")
+from remapgpu.labeled.conventions import FILL_KEYS, is_packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +23,15 @@ class Encoding:
         cls, result: xr.Variable, source_attrs: dict[str, Any], may_gain_gaps: bool, significant_digits: int | None
     ) -> "Encoding":
         """For a result, which may be empty. Its attributes keep the source's order."""
-        if _is_packed(result):
+        if _is_recoded(result):
             packed = _packed(result)
             dtype, attrs = packed.dtype, dict(packed.attrs)
         else:
-            dtype, attrs = result.dtype, result.attrs | {k: result.encoding.get(k) for k in _FILL_KEYS}
+            dtype, attrs = result.dtype, result.attrs | {k: result.encoding.get(k) for k in FILL_KEYS}
             attrs = {key: value for key, value in attrs.items() if value is not None} | result.attrs
-        attrs |= {key: source_attrs[key] for key in _FILL_KEYS if key in attrs and key in source_attrs}
-        had_fill = any(key in source_attrs for key in _FILL_KEYS)
-        if dtype.kind == "f" and (had_fill or may_gain_gaps) and not any(key in attrs for key in _FILL_KEYS):
+        attrs |= {key: source_attrs[key] for key in FILL_KEYS if key in attrs and key in source_attrs}
+        had_fill = any(key in source_attrs for key in FILL_KEYS)
+        if dtype.kind == "f" and (had_fill or may_gain_gaps) and not any(key in attrs for key in FILL_KEYS):
             attrs["_FillValue"] = dtype.type(default_fillvals[dtype.str[1:]])
         if dtype.kind != "f" or significant_digits is None:
             significant_digits = None
@@ -41,22 +41,21 @@ class Encoding:
 
     def raw(self, result: xr.Variable) -> np.ndarray:
         """The values to store. This may overwrite the result's."""
-        values = _packed(result).values if _is_packed(result) else result.values
+        values = _packed(result).values if _is_recoded(result) else result.values
         if values.dtype.kind != "f" or not values.size:
             return values
         if self.significant_digits is not None:
             _round_bits(values, self.significant_digits)
-        fill = next((np.ravel(self.attrs[key])[0] for key in _FILL_KEYS if key in self.attrs), None)
+        fill = next((np.ravel(self.attrs[key])[0] for key in FILL_KEYS if key in self.attrs), None)
         # The least value is NaN if any is, and finding it needs no temporary array.
-        if isinstance(fill, np.number) and not _is_packed(result) and np.isnan(values.min()):
+        if isinstance(fill, np.number) and not _is_recoded(result) and np.isnan(values.min()):
             np.copyto(values, fill, where=np.isnan(values))
         return values
 
 
-def _is_packed(result: xr.Variable) -> bool:
+def _is_recoded(result: xr.Variable) -> bool:
     """Whether the values are stored as other numbers: scaled, or as the integers that they were picked from."""
-    encoding = result.encoding
-    return "scale_factor" in encoding or "add_offset" in encoding or encoding.get("dtype", result.dtype) != result.dtype
+    return is_packed(result.encoding) or result.encoding.get("dtype", result.dtype) != result.dtype
 
 
 def _packed(result: xr.Variable) -> xr.Variable:

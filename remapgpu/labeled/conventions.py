@@ -10,7 +10,7 @@ import xarray as xr
 from remapgpu.engines import dispatch, ops
 from remapgpu.weights.recipe import Recipe
 
-_FILL_KEYS = ("_FillValue", "missing_value")
+FILL_KEYS = ("_FillValue", "missing_value")
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 _VALID_KEYS = ("valid_range", "valid_min", "valid_max")
 # These describe the source's shape or place, and would break or mislead a writer.
@@ -22,8 +22,8 @@ _KEEPS_RANGE = ("bounded", "bilinear", "nearest", "conservative")
 
 def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
     """The variable as if it had been opened with `mask_and_scale`. Integers that `recipe` picks stay as they are."""
-    declared = {key: variable.attrs[key] for key in (*_FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
-    packed = _is_packed(declared)
+    declared = {key: variable.attrs[key] for key in (*FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
+    packed = is_packed(declared)
     if not declared or (not packed and recipe and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
         return _without_default_fill(variable)
     variable = variable.to_base_variable()
@@ -35,7 +35,7 @@ def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
     return _without_default_fill(_masked_and_scaled(variable))
 
 
-def _is_packed(attributes: dict[Any, Any]) -> bool:
+def is_packed(attributes: dict[Any, Any]) -> bool:
     return "scale_factor" in attributes or "add_offset" in attributes
 
 
@@ -56,7 +56,7 @@ def _masked_and_scaled(variable: xr.Variable) -> xr.Variable:
 def _without_default_fill(variable: xr.Variable) -> xr.Variable:
     """Unpacking turns netCDF's default fill into a number that the engines can't tell from data."""
     encoding = variable.encoding
-    if not _is_packed(encoding) or any(encoding.get(key) is not None for key in (*_FILL_KEYS, "_Unsigned")):
+    if not is_packed(encoding) or any(encoding.get(key) is not None for key in (*FILL_KEYS, "_Unsigned")):
         return variable
     stored = np.dtype(encoding.get("dtype", variable.dtype))
     if stored.kind not in "iu" or stored.itemsize not in (2, 4) or variable.dtype.kind != "f":
@@ -73,7 +73,7 @@ def _without_default_fill(variable: xr.Variable) -> xr.Variable:
 
 def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
     """The engines screen for the usual fill values at no cost, which saves a pass over the data."""
-    fills = np.concatenate([np.ravel(declared.get(key, np.nan)) for key in _FILL_KEYS])
+    fills = np.concatenate([np.ravel(declared.get(key, np.nan)) for key in FILL_KEYS])
     return fills.dtype.kind == "f" and bool((np.isnan(fills) | np.isin(fills, ops.fill_values(dtype))).all())
 
 
@@ -89,7 +89,7 @@ def result_metadata(
     # Only the cells' area has a counterpart on the target.
     if attrs.pop("cell_measures", None) and has_area:
         attrs["cell_measures"] = "area: area"
-    if all(key in encoding for key in _FILL_KEYS) and encoding["_FillValue"] is not None:
+    if all(key in encoding for key in FILL_KEYS) and encoding["_FillValue"] is not None:
         # Both now stand for NaN, and xarray refuses to write two that differ.
         encoding["missing_value"] = encoding["_FillValue"]
     elif np.size(encoding.get("missing_value", 0)) > 1:
@@ -100,21 +100,21 @@ def result_metadata(
         and variable.dtype.kind in "iubf"
         and not (is_plain and _still_fits(variable, recipe, stored))
     ):
-        if _is_packed(encoding):
+        if is_packed(encoding):
             attrs = {key: _unpacked(value, encoding) if key in _VALID_KEYS else value for key, value in attrs.items()}
         # xarray's mark for booleans would make it read NaN as True.
         attrs.pop("dtype", None)
-        encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *_FILL_KEYS, *_PACKING_KEYS)}
+        encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *FILL_KEYS, *_PACKING_KEYS)}
     return attrs, encoding
 
 
 def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool:
     """Whether the result can be stored as the same integers as the source was."""
     encoding = variable.encoding
-    packed = _is_packed(encoding)
+    packed = is_packed(encoding)
     if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)):
         return False
-    fill = next((np.ravel(encoding[key])[0] for key in _FILL_KEYS if encoding.get(key) is not None), None)
+    fill = next((np.ravel(encoding[key])[0] for key in FILL_KEYS if encoding.get(key) is not None), None)
     if fill is None or stored.kind == "b":
         return dispatch.covers_target(recipe)
     # A mean of valid numbers could land on a fill value that lies among them.

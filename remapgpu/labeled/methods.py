@@ -9,6 +9,7 @@ import xarray as xr
 from remapgpu.errors import RemapError
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.targets import Rectilinear, Target
+from remapgpu.labeled.conventions import is_packed
 from remapgpu.labeled.options import check_choice
 from remapgpu.weights.conservative.build import cell_size, require_cells
 from remapgpu.weights.interpolation import check_method
@@ -31,7 +32,7 @@ def check(method: Method, names: set[Hashable] | None = None) -> None:
 
 def is_continuous(variable: xr.Variable) -> bool:
     """Whether a mean of its values means anything. Decoding turns flags with a fill value into floats."""
-    if {"scale_factor", "add_offset"} & (variable.attrs.keys() | variable.encoding.keys()):
+    if is_packed(variable.attrs) or is_packed(variable.encoding):
         return variable.dtype.kind in "iuf"
     return variable.dtype.kind == "f" and np.dtype(variable.encoding.get("dtype", "f")).kind == "f"
 

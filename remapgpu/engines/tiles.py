@@ -41,6 +41,8 @@ class TileShape(NamedTuple):
     """The rows of the target grid that one tile spans."""
     interleave: int
     """This many groups store their entries in turn, so that neighbouring threads read neighbouring words."""
+    in_step: int = 1
+    """A tile has a multiple of this many groups, and repeats its last one to get there."""
 
 
 class Tiles(NamedTuple):
@@ -63,7 +65,7 @@ class Tiles(NamedTuple):
     repairable: Any
     """Whether a missing value in a group's stencil can leave any of its results standing."""
     slots: Any
-    """Indexed by `entry`."""
+    """Indexed by `entry`. A stencil that is shorter than those it is interleaved with repeats its first slot."""
     weights: Any
     """Indexed by `member_entry`, as are the two spare arrays."""
     spare_slots: Any
@@ -232,8 +234,8 @@ def _form_groups(
     keys = rank[weights.stencil[targets]] << 32 | np.arange(len(targets))
     _sort_within(keys, starts)
     group_starts = np.zeros(len(starts), np.int64)
-    places, group_targets = np.empty((2, len(targets), shape.members), np.int32)
-    _group(keys, targets, starts, group_starts, places, group_targets)
+    places, group_targets = np.empty((2, len(targets) + len(starts) * shape.in_step, shape.members), np.int32)
+    _group(keys, targets, starts, shape.in_step, group_starts, places, group_targets)
     return group_starts, places[: group_starts[-1]].astype(np.uint32), group_targets[: group_starts[-1]]
 
 
@@ -242,6 +244,7 @@ def _group(
     keys: np.ndarray,
     targets: np.ndarray,
     starts: np.ndarray,
+    in_step: int,
     group_starts: np.ndarray,
     places: np.ndarray,
     group_targets: np.ndarray,
@@ -263,6 +266,11 @@ def _group(
                     group_targets[group, member] = targets[position]
                 group += 1
             n += count
+        while group % in_step:
+            for member in range(places.shape[1]):
+                places[group, member] = places[group - 1, member]
+                group_targets[group, member] = group_targets[group - 1, member]
+            group += 1
         group_starts[tile + 1] = group
 
 
@@ -300,8 +308,8 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                 lane, first = group % interleave, firsts[group // interleave]
                 s = stencil[group_targets[group, 0]]
                 width = starts[s + 1] - starts[s]
-                for k in range(width):
-                    column = columns[starts[s] + k]
+                for k in range((firsts[group // interleave + 1] - first) // interleave):
+                    column = columns[starts[s] + (k if k < width else 0)]
                     slot = slot_of_run[np.uint32(column) // np.uint32(run)] + column if column >= 0 else VOID_SLOT
                     slots[entry(first, lane, k, interleave)] = slot
                 repairable = len(spare_values) > 0

@@ -17,7 +17,7 @@ from remapgpu.grids.sphere import dot, minus, row, triple
 from remapgpu.grids.targets import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
-from remapgpu.weights.model import ABSENT, Operation, Weights
+from remapgpu.weights.model import ABSENT, Weights
 
 _MAX_MOVES = 8
 
@@ -39,10 +39,7 @@ def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
         len(points),
     )
     columns = cells if grid.columns is None else np.where(cells == ABSENT, ABSENT, grid.columns[cells])
-    # The clip only removes rounding, as it does on nodes.
-    return Weights.fixed_width(
-        grid.size, target.shape, Operation.CLIPPED_SUM, columns, values.astype(dtype, copy=False)
-    )
+    return Weights.means(grid.size, target.shape, columns, values.astype(dtype, copy=False))
 
 
 @helper

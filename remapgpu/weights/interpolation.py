@@ -55,10 +55,10 @@ def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     places, values = _surrounding(grid, found, dtype, reach=1.0)
     stencils = grid.table()[found.element[:, None], places]
     stencils[found.element < 0] = ABSENT
-    # The clip only removes rounding, so that a fraction never comes out as 1.0000001. Outside Gauss nodes
-    # the weights extrapolate, as ClimaCore's do.
-    operation = Operation.CLIPPED_SUM if rule.kind == "gll" else Operation.SUM
-    return Weights.fixed_width(grid.size, target.shape, operation, stencils, values)
+    if rule.kind == "gll":
+        return Weights.means(grid.size, target.shape, stencils, values)
+    # Outside Gauss nodes the weights extrapolate, as ClimaCore's do.
+    return Weights.fixed_width(grid.size, target.shape, Operation.SUM, stencils, values)
 
 
 def _with_neighbours(grid: Grid, table: np.ndarray) -> np.ndarray:

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from remapgpu.runtime.jit import kernel
+
 ABSENT = -1
 """In place of a column: a node that the data doesn't hold. It counts as a missing value."""
 
 SPARE_WIDTH = 4
+# Single precision's rounding, times this width, is well below its heaviest weight.
+_WIDEST_MEAN = 2048
 
 
 class Operation(IntEnum):
@@ -18,6 +22,12 @@ class Operation(IntEnum):
     """The sum, held within the range of the stencil's values, zero-weight ones included."""
     PICK = 2
     """The value of the stencil's one column, with no arithmetic."""
+    MEAN = 3
+    """The stencil's first value, plus the weighted differences of the others from it.
+
+    The weights are non-negative, sum to 1, and have the heaviest first. So the others' sum is short of 1 by more than
+    rounding can make up, and the result stays in range without the clip, which takes twice the sum's instructions.
+    """
 
 
 class Spare(NamedTuple):
@@ -84,8 +94,30 @@ class Weights:
             columns = np.insert(columns, starts[:-1][lacking], ABSENT)
             values = np.insert(values, starts[:-1][lacking], uncovered[lacking])
             starts[1:] += np.cumsum(lacking)
-        stencil, starts, columns = _shared_stencils(starts, columns.astype(np.int32, copy=False), matrix.shape[1])
-        return cls(matrix.shape[1], target_shape, operation, stencil, starts, columns, values)
+        return cls._of_rows(matrix.shape[1], target_shape, operation, starts, columns, values)
+
+    @classmethod
+    def means(cls, n_source: int, target_shape: tuple[int, ...], columns: np.ndarray, values: np.ndarray) -> "Weights":
+        """From the 2-D `columns` and `values` of each target, which are non-negative and sum to 1."""
+        starts = np.arange(len(columns) + 1) * columns.shape[1]
+        return cls._of_rows(n_source, target_shape, Operation.MEAN, starts, columns.ravel(), values.ravel())
+
+    @classmethod
+    def _of_rows(
+        cls,
+        n_source: int,
+        target_shape: tuple[int, ...],
+        operation: Operation,
+        starts: np.ndarray,
+        columns: np.ndarray,
+        values: np.ndarray,
+    ) -> "Weights":
+        columns = columns.astype(np.int32, copy=False)
+        if operation == Operation.MEAN and (values.min() < 0 or np.diff(starts).max() > _WIDEST_MEAN):
+            operation = Operation.CLIPPED_SUM
+        if operation == Operation.MEAN:
+            columns, values = _heaviest_first(starts, columns, values)
+        return cls(n_source, target_shape, operation, *_shared_stencils(starts, columns, n_source), values)
 
     @property
     def n_target(self) -> int:
@@ -109,6 +141,21 @@ class Weights:
         return matrix
 
 
+def _heaviest_first(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    firsts, heaviest = starts[:-1], np.empty(len(starts) - 1, np.int64)
+    _find_heaviest(starts, values.astype(np.float32, copy=False), heaviest)
+    columns, values = columns.copy(), values.copy()
+    for each in columns, values:
+        each[firsts], each[heaviest] = each[heaviest], each[firsts]
+    return columns, values
+
+
+@kernel
+def _find_heaviest(starts: np.ndarray, values: np.ndarray, heaviest: np.ndarray) -> None:
+    for row in range(len(heaviest)):
+        heaviest[row] = starts[row] + values[starts[row] : starts[row + 1]].argmax()
+
+
 def _shared_stencils(starts: np.ndarray, columns: np.ndarray, n_source: int) -> tuple[np.ndarray, ...]:
     """One stencil for all the rows that have the same columns, as many do where the target is the finer grid."""
     own = np.arange(len(starts) - 1, dtype=np.int32)
@@ -120,6 +167,8 @@ def _shared_stencils(starts: np.ndarray, columns: np.ndarray, n_source: int) -> 
         dtype=np.uint32,
     )
     keys = sums.astype(np.uint64) << 32 | (columns[starts[:-1]] + 1).astype(np.uint64)
+    if 10 * np.count_nonzero(keys[1:] == keys[:-1]) < len(keys):
+        return own, starts, columns
     _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
     if 2 * len(first) > len(own):
         return own, starts, columns

@@ -67,7 +67,7 @@ def expected(recipe, values, axis, min_valid=0.5):
         x[..., columns == ABSENT] = np.nan
         w = weights.values[starts[target] : starts[target + 1]]
         plain = x @ w
-        if weights.operation == Operation.CLIPPED_SUM:
+        if weights.operation in (Operation.CLIPPED_SUM, Operation.MEAN):
             plain = np.clip(plain, x.min(axis=-1), x.max(axis=-1))
         if weights.spare is not None:
             x, w = x[..., weights.spare.places[target]], weights.spare.values[target]

@@ -11,7 +11,7 @@ TINY = {
     "two components last": (interpolation("bilinear", 1, 4, (3, 9)), (), (2,), "float32"),
     "pick": (interpolation("nearest", 1, 4, (3, 9)), (3,), (), "float64"),
     "too wide to hold": (interpolation("spectral", 1, 8, (4, 8)), (), (), "float32"),
-    "ragged points": (ragged(40, (20,), 0.2, Operation.CLIPPED_SUM), (3,), (), "float32"),
+    "ragged points": (ragged(40, (20,), 0.2, Operation.MEAN), (3,), (), "float32"),
     "too wide to stage": (ragged(2500, (4,), 0.95), (), (), "float64"),
 }
 

@@ -38,6 +38,8 @@ CASES = {
     "Nq 8": (interpolation("bounded", 3, 8, (37, 75)), (19,), (), "float64"),
     "scattered points": (MethodRecipe(cube(6), SCATTERED, "bounded"), (19,), (), "float32"),
     "ragged, with uncovered targets": (ragged(300, (20, 33), 0.03, Operation.CLIPPED_SUM), (19,), (), "float32"),
+    "ragged means": (ragged(300, (20, 33), 0.03, Operation.MEAN), (19,), (), "float32"),
+    "means that share columns": (interpolation("conservative", 2, 4, (90, 180)), (19,), (), "float32"),
     "a matrix whose rows share columns": (as_matrix(interpolation("bilinear", 2, 4, (45, 90))), (19,), (), "float32"),
     "wider than a tile": (ragged(20000, (5,), 0.9), (19,), (), "float64"),
     "three columns": (ragged(3, (2, 17), 0.9), (19,), (), "float32"),
@@ -75,6 +77,28 @@ def test_a_fill_is_missing_in_doubles_even_after_single_precision(backend, fill)
 @pytest.mark.parametrize("value", [2.5e25, -1e20, 1.0000001e30])
 def test_huge_values_that_are_not_fills_are_data(backend, value):
     np.testing.assert_allclose(remap(SPECTRAL, np.full((19, SPECTRAL.n_source), value), backend), value, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [CASES["ragged means"][0], CASES["means that share columns"][0], ragged(20000, (5,), 0.9, Operation.MEAN)],
+    ids=["ragged", "shared", "too wide for rounding to be harmless"],
+)
+def test_a_mean_never_leaves_the_range_even_by_rounding(backend, recipe):
+    low, high = np.float32([0.1, 0.7])
+    shares = np.linspace(0, 1, 19)[:, None] ** 0.1
+    result = remap(
+        recipe, np.where(np.random.default_rng(0).random((19, recipe.n_source)) < shares, high, low), backend
+    )
+    assert np.nanmin(result) == low == np.nanmax(result[0]) and np.nanmax(result) == high == np.nanmin(result[-1])
+
+
+def test_a_mean_carries_an_infinity(backend):
+    recipe = CASES["bilinear"][0]
+    values = np.ones((19, recipe.n_source), "float32")
+    values[:, 100] = np.inf
+    reached = recipe.build(np.dtype("f8")).to_matrix()[:, [100]].toarray().ravel() > 1e-12
+    np.testing.assert_array_equal(remap(recipe, values, backend)[0].ravel(), np.where(reached, np.inf, 1))
 
 
 def test_nearest_keeps_every_bit(backend):

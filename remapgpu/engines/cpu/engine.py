@@ -19,8 +19,8 @@ from remapgpu.weights.recipe import Recipe
 # (Targets, rows of the target grid) in a tile. A tile should stay in the second-level cache, and one of a level-last
 # array while all its levels are done. Zen's third-level cache is fast enough that long runs through memory matter
 # more, where targets are taken in order: on Zen 3 the large tile gains 5%, and on Sapphire Rapids it loses 25%.
-_TILE, _LEVEL_LAST_TILE = (2048, 16), (384, 6)
-_ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else _TILE
+_RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
+_ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
 # A task reuses each tile's weights for this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
@@ -76,7 +76,8 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4)
     line, quad = LINE_BYTES // dtype.itemsize, QUAD_BYTES // dtype.itemsize
     is_ragged = members == 1 and not stencils.width
-    n_targets, band = _LEVEL_LAST_TILE if level_last else _TILE if is_ragged else _ORDERLY_TILE
+    in_step = _in_step(weights.operation, members, is_ragged)
+    n_targets, band = _LEVEL_LAST_TILE if level_last else _RAGGED_TILE if is_ragged else _ORDERLY_TILE
     shape = TileShape(
         members=members,
         max_groups=n_targets // members,
@@ -84,7 +85,8 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         source_run=quad if weights.n_source >= quad and not level_last else 1,
         target_run=line if tiles.is_gridded(weights, line) and not level_last else 1,
         band=band,
-        interleave=1,
+        interleave=in_step,
+        in_step=in_step,
     )
     cut = tiles.cut(weights, shape)
     line_starts, lines = _lines_to_prefetch(cut, shape.source_run, 1 if level_last else line)
@@ -101,6 +103,13 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         n_results=int(np.diff(cut.target_starts).max()) * shape.target_run,
         n_target=weights.n_target,
     )
+
+
+def _in_step(operation: Operation, members: int, is_ragged: bool) -> int:
+    """Short stencils of unforeseen length gain the most. A clip's limits leave no registers for a second group."""
+    if operation in (Operation.PICK, Operation.CLIPPED_SUM):
+        return 1
+    return 4 if is_ragged else max(2 // members, 1)
 
 
 def _lines_to_prefetch(cut: Tiles, run: int, line: int) -> tuple[np.ndarray, np.ndarray]:
@@ -155,6 +164,7 @@ def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], l
         operation=plan.operation,
         width=plan.width,
         members=shape.members,
+        in_step=shape.in_step,
         has_spare=plan.has_spare,
         rows=length,
         source_run=shape.source_run,

@@ -10,7 +10,7 @@ import numpy as np
 from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes
 from remapgpu.engines.cpu.lanes import every, load, size_of, splat, store
-from remapgpu.engines.tiles import VOID_SLOT, Tiles, member_entry
+from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.model import SPARE_WIDTH, Operation
 
@@ -38,6 +38,8 @@ class Variant(NamedTuple):
     width: int
     """Of every stencil, or 0 where they differ."""
     members: int
+    in_step: int
+    """Groups that are summed at once. One with few members would leave the processor waiting for each load."""
     has_spare: bool
     rows: int
     """In a vector."""
@@ -140,11 +142,14 @@ def _fetch_ahead(done: int, progress: int, lines: np.ndarray, rows: int, step: i
 @cache
 def specialised(variant: Variant) -> Callable[..., None]:
     # Only plain constants may be closed over, or Numba never finds the result in its disk cache.
-    _, operation, fixed_width, members, has_spare, rows, source_run, target_run, reading, writing, streams = variant
+    operation, fixed_width, members, in_step, has_spare, rows, source_run, target_run = variant[1:9]
+    reading, writing, streams = variant[9:]
     dtype = np.dtype(variant.dtype)
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
-    fills, size, block_lanes = ops.fill_values(dtype), dtype.itemsize, rows * members
-    clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
+    fills, size = ops.fill_values(dtype), dtype.itemsize
+    step_lanes, block_lanes = rows * in_step, rows * in_step * members
+    clips, picks, averages = (operation == each for each in (Operation.CLIPPED_SUM, Operation.PICK, Operation.MEAN))
+    keeps_range = clips or averages
     reads_blocks, writes_blocks = reading == Layout.POINT_LAST, writing == Layout.POINT_LAST
     # A level-last vector needs one new line: the one that its last lane is in.
     read_lines, write_lines = (
@@ -174,7 +179,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
         slots, weights = tiles.slots, tiles.weights
         repair_slots = tiles.spare_slots if has_spare else slots
         repair_weights = tiles.spare_weights if has_spare else weights
-        vector, block = splat(zero, rows), splat(zero, block_lanes)
+        vector, across, block = splat(zero, rows), splat(zero, step_lanes), splat(zero, block_lanes)
         no_low, no_high = splat(infinity, rows), splat(-infinity, rows)
         first_slot = stage + source_run * size_of(vector)
         store(stage + VOID_SLOT, splat(nan, rows))
@@ -206,33 +211,46 @@ def specialised(variant: Variant) -> Callable[..., None]:
                 to_read = np.int64(source_rows.ctypes.data) + 8 * (next_row + rows - read_lines)
                 table = np.int64(target_rows.ctypes.data) + 8 * row
                 to_write = table + 8 * (rows - write_lines)
-                pace = (1 << 20) // np.int64(end_group - first_group)
+                pace = (in_step << 20) // np.int64(end_group - first_group)
                 read = written = progress = 0
-                for group in range(first_group, end_group):
+                for step in range(first_group // np.uint64(in_step), end_group // np.uint64(in_step)):
                     progress += pace
                     if read_lines:
                         read = _fetch_ahead(read, progress, upcoming, to_read, source_step, read_lines)
                     if write_lines:
                         written = _fetch_ahead(written, progress, targets, to_write, target_step, write_lines)
-                    first = firsts[group]
-                    total, low, high = block, no_low, no_high
-                    for k in range(fixed_width if fixed_width else widths[group]):
-                        value = load(stage + slots[np.uint64(first + k)] * size_of(vector), vector)
+
+                    first = firsts[step]
+                    slots_at = np.int64(slots.ctypes.data) + first * 4
+                    weights_at = np.int64(weights.ctypes.data) + first * members * size
+                    width = fixed_width if fixed_width else (firsts[step + np.uint64(1)] - first) // in_step
+                    total, low, high = block, splat(infinity, step_lanes), splat(-infinity, step_lanes)
+                    if averages:
+                        base = lanes.gather_parts(stage, slots_at, across, vector)
+                    for k in range(1 if averages else 0, width):
+                        value = lanes.gather_parts(stage, slots_at + k * in_step * 4, across, vector)
+                        if averages:
+                            value = value - base
                         if picks:
                             total = value
                         else:
-                            at = np.int64(weights.ctypes.data) + (first + k) * members * size
+                            at = weights_at + k * in_step * members * size
                             total = total + lanes.spread(at, block, vector) * value
                         if clips:
                             low, high = ops.widened(low, high, value)
                     if clips:
                         total = ops.clipped(total, low, high)
-                    at = np.int64(places.ctypes.data) + np.int64(group) * members * 4
-                    lanes.scatter_parts(results, at, total, vector)
+                    if averages:
+                        total = total + base
+                    at = np.int64(places.ctypes.data) + np.int64(step) * in_step * members * 4
+                    lanes.scatter_parts(results, at, total, across, vector)
 
                 if may_be_missing and not picks:
                     for group in range(first_group, end_group):
-                        first = np.int64(group) * SPARE_WIDTH if has_spare else firsts[group]
+                        lane = np.int64(group) % in_step
+                        first = (
+                            (np.int64(group) - lane) * SPARE_WIDTH if has_spare else firsts[np.int64(group) // in_step]
+                        )
                         for member in range(members if repairable[group] else 0):
                             at = results + places[np.uint64(np.int64(group) * members + member)] * size_of(vector)
                             plain = load(at, vector)
@@ -240,12 +258,12 @@ def specialised(variant: Variant) -> Callable[..., None]:
                                 continue
                             tally, signed = (vector, vector, vector, no_low, no_high), False
                             for k in range(SPARE_WIDTH if has_spare else widths[group]):
-                                n = np.uint64(member_entry(first, 0, k, member, 1, members))
-                                slot = repair_slots[n if has_spare else np.uint64(first + k)]
+                                n = np.uint64(member_entry(first, lane, k, member, in_step, members))
+                                slot = repair_slots[n if has_spare else np.uint64(entry(first, lane, k, in_step))]
                                 value = load(stage + slot * size_of(vector), vector)
                                 tally = ops.tally(tally, value, repair_weights[n], zero)
                                 signed |= repair_weights[n] < -negligible
-                            repaired = ops.renormalised(tally, signed, clips, least_share, negligible, nan)
+                            repaired = ops.renormalised(tally, signed, keeps_range, least_share, negligible, nan)
                             store(at, ops.where(plain == plain, plain, repaired))
 
                 if streams:

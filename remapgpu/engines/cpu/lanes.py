@@ -213,18 +213,37 @@ def spread(typing: Any, address: types.Integer, block: Lanes, part: Lanes) -> An
     return block(types.int64, block, part), generate
 
 
+def _part_at(builder: Any, addresses: Sequence[Any], n: int, part: Any) -> Any:
+    base, indices = addresses
+    index = builder.load(builder.gep(_pointer(builder, indices, _INT32), [_INT32(n)]))
+    return builder.gep(_pointer(builder, base, part.type), [builder.zext(index, ir.IntType(64))])
+
+
 @intrinsic
-def scatter_parts(typing: Any, base: types.Integer, places: types.Integer, block: Lanes, part: Lanes) -> Any:
-    """Store each `part` of `block` in an array of parts at `base`, by the uint32 indices at `places`."""
+def gather_parts(typing: Any, base: types.Integer, indices: types.Integer, like: Lanes, part: Lanes) -> Any:
+    """Join parts from an array of them at `base`, by the uint32 numbers at `indices`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = (_part_at(builder, args[:2], n, args[3]) for n in range(like.count // part.count))
+        return _join(builder, [builder.load(pointer, align=1) for pointer in pointers])
+
+    return like(types.int64, types.int64, like, part), generate
+
+
+@intrinsic
+def scatter_parts(
+    typing: Any, base: types.Integer, indices: types.Integer, block: Lanes, member: Lanes, part: Lanes
+) -> Any:
+    """The reverse. `block` is (member, group) of parts, and the indices are (group, member)."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        array, first = _pointer(builder, args[0], args[3].type), _pointer(builder, args[1], _INT32)
         for n in range(block.count // part.count):
-            place = builder.zext(builder.load(builder.gep(first, [_INT32(n)])), ir.IntType(64))
+            which, group = divmod(n, member.count // part.count)
+            pointer = _part_at(builder, args[:2], group * (block.count // member.count) + which, args[4])
             value = _shuffle(builder, args[2], args[2], range(n * part.count, (n + 1) * part.count))
-            builder.store(value, builder.gep(array, [place]), align=1)
+            builder.store(value, pointer, align=1)
 
-    return types.void(types.int64, types.int64, block, part), generate
+    return types.void(types.int64, types.int64, block, member, part), generate
 
 
 @intrinsic

@@ -55,7 +55,8 @@ def specialised(variant: Variant) -> Kernel:
     real, index = dtype.type, np.uint64 if huge else np.uint32
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
     fills, quad = ops.fill_values(dtype), QUAD_BYTES // dtype.itemsize
-    clips, picks = operation == Operation.CLIPPED_SUM, operation == Operation.PICK
+    clips, picks, averages = (operation == each for each in (Operation.CLIPPED_SUM, Operation.PICK, Operation.MEAN))
+    keeps_range = clips or averages
     rows_a_pass, first_result = quad * team, 1 + loads * groups
     n_loads, n_held = max(loads, 1), max(held_width, 1)
 
@@ -164,24 +165,30 @@ def specialised(variant: Variant) -> Kernel:
                         total[0, u], valid[u], lost[u], low[u], high[u] = tally
                 for u in range(quad):
                     tally = total[0, u], valid[u], lost[u], low[u], high[u]
-                    total[0, u] = ops.renormalised(tally, signed, clips, least_share, negligible, nan)
+                    total[0, u] = ops.renormalised(tally, signed, keeps_range, least_share, negligible, nan)
                 at = cell(first_result + places[group * members + member])
                 for u in range(quad):
                     low[u] = shared[at + uint32(u)]
                 for u in range(quad):
                     shared[at + uint32(u)] = ops.where(low[u] == low[u], low[u], total[0, u])
 
+        def nth_value(k: int, u: int, row: Any, first: Any, lane: Any) -> Any:
+            if held_width:
+                return shared[held_slot[k] + uint32(u)]
+            return value_of(slots[entry(first, lane, k, WARP)], row, u)
+
         def combine(row: Any, first: Any, lane: Any, width: Any) -> None:
+            base = cuda.local.array(quad, real)
             for u in range(quad):
                 low[u], high[u] = infinity, -infinity
+                base[u] = nth_value(0, u, row, first, lane) if averages else zero
                 for member in range(members):
                     total[member, u] = zero
-            for k in range(width):
+            for k in range(1 if averages else 0, width):
                 for u in range(quad):
-                    if held_width:
-                        value = shared[held_slot[k] + uint32(u)]
-                    else:
-                        value = value_of(slots[entry(first, lane, k, WARP)], row, u)
+                    value = nth_value(k, u, row, first, lane)
+                    if averages:
+                        value -= base[u]
                     if clips:
                         low[u], high[u] = ops.widened(low[u], high[u], value)
                     for member in range(members):
@@ -190,6 +197,9 @@ def specialised(variant: Variant) -> Kernel:
                         else:
                             weight = weights[member_entry(first, lane, k, member, WARP, members)]
                         total[member, u] = value if picks else total[member, u] + weight * value
+            for member in range(members if averages else 0):
+                for u in range(quad):
+                    total[member, u] += base[u]
             # A NaN or an infinity in the stencil reaches every member's sum, even through a weight of zero.
             probe = zero
             for u in range(quad):

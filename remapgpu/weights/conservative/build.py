@@ -36,7 +36,7 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     whole = np.where(covered < (1 - _UNCOVERED) * whole, whole, covered)
     matrix.data = (matrix.data / np.repeat(whole, np.diff(matrix.indptr))).astype(dtype, copy=False)
     uncovered = (whole - covered) / np.maximum(whole, np.finfo(float).tiny)
-    return Weights.from_matrix(matrix, cells.shape, Operation.CLIPPED_SUM, uncovered)
+    return Weights.from_matrix(matrix, cells.shape, Operation.MEAN, uncovered)
 
 
 def cell_size(cells: Rectilinear) -> list[float]:

@@ -94,8 +94,8 @@ class MapRecipe:
         # the price of conservation, and stays as it is.
         uncovered = np.where((sums.min() < 0.9) & (sums < 1 - _SINGLE_ROUNDING), 1 - sums, 0)
         is_mean = self.matrix.data.min() >= -_SINGLE_ROUNDING and np.abs(sums + uncovered - 1).max() <= _SINGLE_ROUNDING
-        # The clip removes single precision's rounding. Doubles get the map's own answer.
-        operation = Operation.CLIPPED_SUM if is_mean and dtype == np.float32 else Operation.SUM
+        # Single precision's rounding mustn't leave the range. Doubles get the map's own answer.
+        operation = Operation.MEAN if is_mean and dtype == np.float32 else Operation.SUM
         return Weights.from_matrix(self.matrix.astype(dtype, copy=False), self.target.shape, operation, uncovered)
 
 

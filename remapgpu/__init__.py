@@ -1,13 +1,16 @@
 """Remap spectral-element climate output from the cubed sphere to lat-lon grids: `ds.remap.to_grid()`."""
 
+import sys
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remapgpu import grids
-from remapgpu.accessor import to_grid, to_points
 from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
+    from remapgpu.accessor import to_grid, to_points
     from remapgpu.files.batch import ConversionError, convert
     from remapgpu.labeled.remapper import Remapper
     from remapgpu.sample import sample_dataset
@@ -27,20 +30,24 @@ __all__ = [
     "to_points",
 ]
 
-# These import Numba, which takes longer than xarray does.
+# The command has no use for the accessor, and its help shouldn't wait for xarray.
+if [Path(each).name for each in sys.argv[:1]] != ["remapgpu"]:
+    import_module("remapgpu.accessor")
+
+# Most of these import Numba, which takes longer than xarray does.
 _ON_DEMAND = {
     "ConversionError": "remapgpu.files.batch",
     "convert": "remapgpu.files.batch",
     "Remapper": "remapgpu.labeled.remapper",
     "sample_dataset": "remapgpu.sample",
+    "to_grid": "remapgpu.accessor",
+    "to_points": "remapgpu.accessor",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from importlib import import_module
-
     return getattr(import_module(_ON_DEMAND[name]), name)
 
 

@@ -15,6 +15,8 @@ def main() -> None:
     arguments = sys.argv[1:]
     signal.signal(signal.SIGTERM, _terminate)
     startup.collect_less()
+    startup.keep_freed_memory()
+    startup.quieten_blas()
     if arguments[1:] and not {"-h", "--help"} & set(arguments):
         startup.skip_optional_imports()
     try:
@@ -26,11 +28,12 @@ def main() -> None:
 
 def run(arguments: list[str]) -> None:
     from remapgpu.cli.commands import app
+    from remapgpu.cli.flags import in_flags
 
     try:
         app(arguments, prog_name="remapgpu", obj=arguments)
     except (RemapError, OSError) as error:
-        print(f"remapgpu: {printable(error)}", file=sys.stderr)
+        print(f"remapgpu: {printable(in_flags(str(error)))}", file=sys.stderr)
         sys.exit(1)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 import typer
 
 from remapgpu.errors import RemapError
@@ -30,7 +29,9 @@ def _grid(text: str) -> float | tuple[int, int] | str:
         return text
 
 
-def _numbers(text: str) -> np.ndarray:
+def _numbers(text: str) -> Any:
+    import numpy as np
+
     if ":" not in text:
         return np.array([float(each) for each in text.split(",")])
     first, last, step = map(float, text.split(":"))
@@ -125,6 +126,12 @@ def keywords(given: dict[str, str | None]) -> dict[str, Any]:
         except ValueError:
             raise RemapError(f"{_spelt(name)} takes {flag.form}, not {text!r}.") from None
     return parsed
+
+
+def in_flags(message: str) -> str:
+    """A message of the library's, with the keywords that it names spelt as flags."""
+    keyword = rf"(?<![\w/(-])({'|'.join(TARGET | OPTIONS)})=(?!\.\.|\()(?P<value>(?=['\w]))?"
+    return re.sub(keyword, lambda match: _spelt(match[1]) + " " * (match["value"] is not None), message)
 
 
 def _spelt(name: str) -> str:

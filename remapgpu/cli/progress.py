@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
+from remapgpu.cli.flags import in_flags
 from remapgpu.cli.text import counted, printable
 from remapgpu.files.batch import ConversionError, Observer
 from remapgpu.files.conversion import Outcome
@@ -48,7 +49,7 @@ class Report(Observer):
         self._counts[outcome.status] += 1
         self._bytes_read += size * (outcome.status == "converted")
         if outcome.status == "failed":
-            print(printable(f"failed {outcome.input}: {outcome.message}"), file=sys.stderr, flush=True)
+            print(printable(f"failed {outcome.input}: {in_flags(outcome.message)}"), file=sys.stderr, flush=True)
         elif not self._quiet:
             seconds = f", {outcome.seconds:.1f} s" * (outcome.status == "converted")
             line = f"{outcome.status} {outcome.input} -> {outcome.output}: {outcome.message}{seconds}"

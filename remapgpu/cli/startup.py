@@ -1,17 +1,18 @@
-"""Start-up takes several times as long as converting a 300 MB file. These save a third of it.
+"""Start-up takes several times as long as converting a 300 MB file. These save a third of it, and a tenth of the rest.
 
 They change the whole process, so only the command uses them.
 """
 
+import ctypes
 import gc
 import importlib
+import os
+import platform
 import sys
-
-import numpy as np
-import xarray as xr
 
 # xarray imports the first four to check types against, and Numba the last for np.correlate. Files are read as NumPy.
 _UNNEEDED = ("dask.array", "cupy", "pint", "sparse", "scipy.linalg")
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def collect_less() -> None:
@@ -19,8 +20,23 @@ def collect_less() -> None:
     gc.set_threshold(100_000)
 
 
+def quieten_blas() -> None:
+    """Its threads spin as they wait, and our matrices are too small for them. NumPy reads this as it is imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand back each slab's memory, and the next slab would fault it in again a page at a time."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in (_M_TRIM_THRESHOLD, 128 << 20), (_M_TOP_PAD, 64 << 20), (_M_MMAP_THRESHOLD, 32 << 20):
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 def skip_optional_imports() -> None:
     """Both libraries look once, and remember what they didn't find. Everything can still be imported afterwards."""
+    import numpy as np
+    import xarray as xr
+
     hidden = [name for name in _UNNEEDED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

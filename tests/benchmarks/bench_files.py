@@ -25,7 +25,8 @@ PEERS = ("ncremap", "cdo", "GenerateOfflineMap")
 PLEV = [100 * each for each in (1000, 925, 850, 700, 600, 500, 400, 300, 250, 200, 150, 100, 70, 50, 30, 20, 10, 5, 1)]
 # The kernel's own figure for a child counts the parent's memory too.
 WITH_PEAK = """
-import atexit
+import atexit, sys
+sys.argv[0] = "remapgpu"
 from remapgpu.cli import main
 atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 main()

@@ -44,12 +44,14 @@ def test_every_keyword_has_a_flag(command):
     assert "Examples:" in text
 
 
-def test_help_imports_nothing_slow():
-    command = [sys.executable, "-X", "importtime", "-m", "remapgpu", "convert", "--help"]
+def test_help_imports_nothing_slow(tmp_path):
+    script = tmp_path / "remapgpu"
+    script.write_text("from remapgpu.cli import main\nmain()")
+    command = [sys.executable, "-X", "importtime", script, "convert", "--help"]
     imports = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True).stderr
     names = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "typer" in names
-    assert not names & {"numba", "scipy", "dask.array", "h5py", "netCDF4", "rich.console"}
+    assert not names & {"numpy", "xarray", "numba", "scipy", "dask.array", "h5py", "netCDF4", "rich.console"}
 
 
 @pytest.mark.parametrize(
@@ -85,12 +87,13 @@ def test_ranges_and_pairs():
     [
         ("convert absent.nc -o out.nc", "absent.nc: No such file"),
         ("convert in.nc -o in.nc --overwrite", "never replaced"),
-        ("convert in.nc -o in.nc/out.nc", "in.nc"),
+        ("convert in.nc -o in.nc/out.nc", "inside in.nc, which is a file"),
         ("convert in.nc -o out.nc --lat 1,north --lon 3", "--lat takes A,B"),
         ("convert in.nc -o out.nc --lat 0:1:1e-30 --lon 3", "--lat takes A,B"),
         ("convert in.nc -o out.nc --grid 0.00001", "too large"),
         ("convert in.nc -o out.nc --vectors U,V", "--vectors takes EAST:NORTH"),
-        ("convert in.nc -o out.nc --backend fast", "backend='fast' is not known"),
+        ("convert in.nc -o out.nc --backend fast", "--backend 'fast' is not known"),
+        ("convert in.nc -o out.nc --extrapolate nearest", "--extrapolate 'nearest' applies only with --plev or --z or"),
         ("info absent.nc", "No such file"),
         ("weights in.nc -o in.nc --overwrite", "never replaced"),
     ],

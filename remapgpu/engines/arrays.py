@@ -1,5 +1,6 @@
-"""Tell host arrays from device arrays without importing CuPy."""
+"""What is asked of host and device arrays alike, without importing CuPy."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,29 @@ def as_array(values: Any) -> Any:
 
 def to_host(array: Any) -> np.ndarray:
     return array.get() if is_on_device(array) else array
+
+
+def copy_into(out: Any, result: Any) -> None:
+    if is_on_device(result) and not is_on_device(out):
+        from remapgpu.engines.cuda import pipeline
+
+        pipeline.download(result.astype(out.dtype, copy=False), out)
+    elif result is not out:
+        out[...] = module_of(out).asarray(result)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """What the kernels compute in."""
+    return np.dtype("f4" if dtype.kind == "f" and dtype.itemsize <= 4 else "f8")
+
+
+def memory_order(array: Any) -> list[int]:
+    """The axes, slowest first. A broadcast axis has no place in memory, so then they stay as they are."""
+    if array.flags.c_contiguous or 0 in array.strides:
+        return list(range(array.ndim))
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
+def empty_in_order(empty: Callable[..., Any], shape: Sequence[int], dtype: np.dtype, order: list[int]) -> Any:
+    """An array from `empty` whose axes lie in memory in `order`, so that a transposed input costs nothing."""
+    return empty(tuple(shape[n] for n in order), dtype).transpose([order.index(n) for n in range(len(order))])

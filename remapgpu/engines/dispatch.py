@@ -7,12 +7,22 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from remapgpu.engines import choice
-from remapgpu.engines.arrays import is_on_device, module_of, to_host
+from remapgpu.engines.arrays import (
+    copy_into,
+    empty_in_order,
+    is_on_device,
+    memory_order,
+    module_of,
+    to_host,
+    working_dtype,
+)
 from remapgpu.engines.cpu import engine as cpu
 from remapgpu.errors import RemapError
-from remapgpu.runtime import cache, memory
+from remapgpu.runtime import cache, memory, threads
 from remapgpu.weights.model import ABSENT
 from remapgpu.weights.recipe import Recipe
+
+_PICKS_A_TASK = 1 << 20
 
 
 class Job(NamedTuple):
@@ -26,9 +36,13 @@ class Job(NamedTuple):
 
 def covers_target(recipe: Recipe) -> bool:
     """Whether complete data gives a complete result."""
-    return cache.shared.get(
-        ("covers", recipe.token), lambda: bool(recipe.build(np.dtype("f4")).columns.min() != ABSENT)
-    )
+    if recipe.has_whole_globe:
+        return True
+    return cache.shared.get(("covers", recipe.token), lambda: bool(_columns(recipe).min() != ABSENT))
+
+
+def _columns(recipe: Recipe) -> np.ndarray:
+    return cache.shared.get(("columns", recipe.token), lambda: recipe.build(np.dtype("f4")).columns)
 
 
 def result_dtype(recipe: Recipe, dtype: np.dtype) -> np.dtype:
@@ -56,7 +70,7 @@ def remap(recipe: Recipe, jobs: Sequence[Job], backend: str, min_valid: float) -
     for n, job in enumerate(jobs):
         dtype = result_dtype(recipe, job.array.dtype)
         if dtype.kind == "f":
-            by_dtype.setdefault(np.dtype("f4" if dtype.itemsize <= 4 else "f8"), []).append(n)
+            by_dtype.setdefault(working_dtype(dtype), []).append(n)
         else:
             results[n] = _deliver(_pick(recipe, job), job, dtype)
     for dtype, numbers in by_dtype.items():
@@ -94,17 +108,26 @@ def require_memory(size: int) -> None:
 
 def _pick(recipe: Recipe, job: Job) -> Any:
     """Integers, dates and text hold no fill values that we know, so picking is only indexing."""
-    columns = cache.shared.get(("picks", recipe.token), lambda: recipe.build(np.dtype("f4")).columns)
-    xp = module_of(job.array)
-    return xp.take(job.array, xp.asarray(columns.reshape(recipe.target.shape)), axis=job.axis)
+    (array, axis, _), columns = job, _columns(recipe)
+    if is_on_device(array):
+        return array.take(module_of(array).asarray(columns.reshape(recipe.target.shape)), axis)
+    rows = np.ascontiguousarray(array).reshape(
+        math.prod(array.shape[:axis]), recipe.n_source, math.prod(array.shape[axis + 1 :])
+    )
+    result = np.empty((len(rows), len(columns), rows.shape[2]), array.dtype)
+    # The default mode would check every index, and write through a buffer.
+    threads.for_spans(
+        lambda span: rows[span].take(columns, 1, result[span], mode="clip"),
+        len(rows),
+        max(_PICKS_A_TASK // max(result[:1].size, 1), 1),
+    )
+    return result.reshape(result_shape(recipe, array.shape, axis))
 
 
 def _deliver(result: Any, job: Job, dtype: np.dtype) -> Any:
     if job.out is None:
-        result = module_of(job.array).asarray(result) if is_on_device(job.array) else result
-        return result.astype(dtype, copy=False)
-    if result is not job.out:
-        job.out[...] = module_of(job.out).asarray(result) if is_on_device(job.out) else to_host(result)
+        return module_of(job.array).asarray(result).astype(dtype, copy=False)
+    copy_into(job.out, result)
     return job.out
 
 
@@ -142,11 +165,8 @@ def _takes_result(out: Any, array: Any, engine: str) -> bool:
 
 
 def _allocate(recipe: Recipe, array: Any, axis: int) -> tuple[Any, list[int]]:
-    """A result whose axes lie in memory as the input's do, so that a transposed view costs nothing; and that order."""
-    order = list(range(array.ndim))
-    if not array.flags.c_contiguous and 0 not in array.strides:
-        order.sort(key=lambda n: -abs(array.strides[n]))
-    shape = [math.prod(recipe.target.shape) if n == axis else array.shape[n] for n in order]
-    empty = module_of(array).empty if is_on_device(array) else cpu.empty
-    flat = empty(tuple(shape), array.dtype).transpose([order.index(n) for n in range(array.ndim)])
+    """A result whose axes lie in memory as the input's do, and that order."""
+    order, shape = memory_order(array), list(array.shape)
+    shape[axis] = math.prod(recipe.target.shape)
+    flat = empty_in_order(module_of(array).empty if is_on_device(array) else cpu.empty, shape, array.dtype, order)
     return flat.reshape(result_shape(recipe, array.shape, axis)), order

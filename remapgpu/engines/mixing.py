@@ -17,10 +17,11 @@ _TILE = 2048
 _VALUES_A_TASK = 1 << 18
 
 
-def mix(matrices: Any, sources: Sequence[Any], results: Sequence[Any], axis: int) -> None:
+def mix(matrices: Any, sources: Sequence[Any], results: Sequence[Any], axis: int, unmixed: Any) -> None:
     """Fill C-ordered `results`, whose columns start at `axis`. `matrices` is (result, 3, column).
 
     With two sources, the matrices' third entries are zero. A value missing from one source is missing from all.
+    `unmixed` has a flag for each row, in C order. There, each result is the source of the same number.
     """
     if not results[0].size:
         return None
@@ -31,7 +32,15 @@ def mix(matrices: Any, sources: Sequence[Any], results: Sequence[Any], axis: int
     results = [each.reshape(-1) for each in results]
     # Where there is no third result, the matrices stand in for it and are never written.
     flat = matrices.reshape(-1)
-    arguments = *shape, len(results), flat, *sources[:2], sources[-1], *(*results, flat)[:3]
+    arguments = (
+        *shape,
+        len(results),
+        flat,
+        unmixed.reshape(-1).view(np.uint8),
+        *sources[:2],
+        sources[-1],
+        *(*results, flat)[:3],
+    )
     if is_on_device(matrices):
         from remapgpu.engines.cuda import mixing
 
@@ -44,9 +53,11 @@ def mix(matrices: Any, sources: Sequence[Any], results: Sequence[Any], axis: int
 
 
 @helper
-def mixed(row: Any, one: Any, two: Any, three: Any, fills: tuple[Any, ...], nan: Any) -> Any:
+def mixed(entries: Any, values: Any, own: Any, is_unmixed: Any, fills: tuple[Any, ...], nan: Any) -> Any:
     """No vector is as large as a fill value, so the one comparison does without the exact tests."""
-    return ops.where(ops.is_ordinary(abs(one) + abs(two), fills), row[0] * one + row[1] * two + row[2] * three, nan)
+    product = entries[0] * values[0] + entries[1] * values[1] + entries[2] * values[2]
+    is_whole = ops.is_ordinary(abs(values[0]) + abs(values[1]), fills)
+    return ops.where(is_whole, ops.where(is_unmixed != 0, own, product), nan)
 
 
 @cache
@@ -61,6 +72,7 @@ def _mixer(dtype: str) -> Callable[..., None]:
         inner: int,
         n_results: int,
         matrices: np.ndarray,
+        unmixed: np.ndarray,
         ones: np.ndarray,
         twos: np.ndarray,
         threes: np.ndarray,
@@ -76,16 +88,18 @@ def _mixer(dtype: str) -> Callable[..., None]:
                 one, two, three = ones[at:], twos[at:], threes[at:]
                 for k in range(n_results):
                     result = (first_result, second_result, third_result)[k][at:]
+                    own, flags = (ones, twos, threes)[k][at:], unmixed[row * inner :]
                     a = matrices[3 * k * n_columns + start :]
                     b, c = a[n_columns:], a[2 * n_columns :]
                     if inner == 1:
+                        flag = flags[0]
                         for n in range(count):
-                            result[n] = mixed((a[n], b[n], c[n]), one[n], two[n], three[n], fills, nan)
+                            result[n] = mixed((a[n], b[n], c[n]), (one[n], two[n], three[n]), own[n], flag, fills, nan)
                         continue
                     for column in range(count):
                         entries = a[column], b[column], c[column]
                         for level in range(inner):
                             m = np.uint64(column * inner + level)
-                            result[m] = mixed(entries, one[m], two[m], three[m], fills, nan)
+                            result[m] = mixed(entries, (one[m], two[m], three[m]), own[m], flags[level], fills, nan)
 
     return kernel(mix, dtype)

@@ -17,6 +17,8 @@ from remapgpu.runtime.jit import helper
 
 _FILLS = (1e20, 1e30, 3.4028236e33, 1e36, 9.969209968386869e36)
 
+LEAST_FILL = _FILLS[0]
+
 NEGLIGIBLE = 1e-12
 """A weight this small is rounding: it makes no target signed, and a missing value under it does no harm."""
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from remapgpu.engines import choice, dispatch, mixing
-from remapgpu.engines.arrays import as_array, is_on_device, module_of, to_host
+from remapgpu.engines import choice, dispatch, mixing, ops
+from remapgpu.engines.arrays import as_array, copy_into, is_on_device, module_of, to_host, working_dtype
 from remapgpu.engines.cpu.engine import empty
 from remapgpu.grids.frames import Frames
 from remapgpu.runtime import cache
@@ -28,6 +28,7 @@ _LEAST_ROWS = 16
 _BETWEEN_DEVICE_BYTES = 2 << 30
 _KEPT_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
+_COLUMNS_SEEN = 256
 
 _ALL_OUTSIDE = (
     "None of the new levels lies within any column, so fields on them are all NaN. Check the levels, and that the "
@@ -45,6 +46,8 @@ class Steps(NamedTuple):
     underground: ecmwf.Quantity | None = None
     component_axis: int | None = None
     """Where one array holds both east and north."""
+    may_be_magnitudes: bool = False
+    """For a pair that was found by its names alone, which a variance or a square inherits."""
 
 
 class Block(NamedTuple):
@@ -112,13 +115,13 @@ def _remap_in_steps(recipe: Recipe, blocks: Sequence[Block], backend: str, min_v
         scratch.taken = 0
         engine = choice.choose(backend, [block.values[0] for block in batch])
         with _device_of(batch[0].values[0]):
-            jobs = [_before(recipe, block, engine, min_valid, scratch) for block in batch]
+            jobs, unmixed = zip(*(_before(recipe, block, engine, min_valid, scratch) for block in batch), strict=True)
             if recipe.target.shape:
                 results = dispatch.remap(recipe, jobs, engine, min_valid)
             else:
                 results = [job.array.squeeze(job.axis) for job in jobs]
-            for block, result in zip(batch, results, strict=True):
-                _after(block, result, scratch)
+            for block, result, flags in zip(batch, results, unmixed, strict=True):
+                _after(block, result, flags, scratch)
     if sum(map(len, scratch.buffers.values())) <= _KEPT_BYTES:
         _local.scratch = scratch
 
@@ -162,19 +165,40 @@ def _part(block: Block, slab: tuple[slice, ...]) -> Block:
     )
 
 
-def _before(recipe: Recipe, block: Block, engine: str, min_valid: float, scratch: _Scratch) -> dispatch.Job:
+def _before(recipe: Recipe, block: Block, engine: str, min_valid: float, scratch: _Scratch) -> tuple[dispatch.Job, Any]:
+    """The horizontal step's job, and for a vector the rows that haven't been turned."""
     steps, arrays = block.steps, [_moved(each, engine) for each in block.values]
     make = module_of(arrays[0]).empty if engine == "cuda" else scratch.empty
     if steps.level_axis is not None:
         arrays = [_on_levels(each, block, steps.level_axis, engine, min_valid, make) for each in arrays]
     if block.frames is None:
-        return dispatch.Job(arrays[0], steps.axis, block.outs[0] if block.outs[0].dtype == arrays[0].dtype else None)
-    dtype = columns.working_dtype(np.result_type(*(each.dtype for each in arrays)))
+        out = block.outs[0] if block.outs[0].dtype == arrays[0].dtype else None
+        return dispatch.Job(arrays[0], steps.axis, out), None
+    dtype = working_dtype(np.result_type(*(each.dtype for each in arrays)))
     arrays = _components(arrays, steps.component_axis)
     cartesian = make((3, *arrays[0].shape), dtype)
-    mixing.mix(_matrices(block.frames, True, cartesian), arrays, list(cartesian), steps.axis)
+    unmixed = _are_magnitudes(arrays, steps)
+    mixing.mix(_matrices(block.frames, True, cartesian), arrays, list(cartesian), steps.axis, unmixed)
     across = make(dispatch.result_shape(recipe, cartesian.shape, steps.axis + 1), dtype)
-    return dispatch.Job(cartesian, steps.axis + 1, across)
+    return dispatch.Job(cartesian, steps.axis + 1, across), unmixed
+
+
+def _are_magnitudes(pair: Sequence[Any], steps: Steps) -> Any:
+    """For each row, whether both are positive somewhere and negative nowhere, as variances are. A flow never is."""
+    xp, axis, shape = module_of(pair[0]), steps.axis, pair[0].shape
+    if not steps.may_be_magnitudes:
+        return xp.zeros(shape[:axis] + shape[axis + 1 :], bool)
+    key = "spread columns", shape[axis], _device_number(pair[0])
+    chosen = cache.shared.get(key, lambda: xp.asarray(_spread_columns(shape[axis])))
+    seen = xp.stack([each[(slice(None),) * axis + (chosen,)] for each in pair])
+    # Missing values, NaN or fill, count as zero.
+    seen = xp.where(seen < ops.LEAST_FILL, seen, 0)
+    return xp.ascontiguousarray(((seen.min(axis + 1) >= 0) & (seen.max(axis + 1) > 0)).all(0))
+
+
+def _spread_columns(count: int) -> np.ndarray:
+    """By steps of the golden ratio, which no grid's rows fall in with."""
+    return np.unique((np.arange(_COLUMNS_SEEN) * (math.sqrt(5) - 1) / 2 % 1 * count).astype(np.int64))
 
 
 def _on_levels(values: Any, block: Block, axis: int, engine: str, min_valid: float, make: Any) -> Any:
@@ -188,9 +212,9 @@ def _on_levels(values: Any, block: Block, axis: int, engine: str, min_valid: flo
     return result
 
 
-def _after(block: Block, result: Any, scratch: _Scratch) -> None:
+def _after(block: Block, result: Any, unmixed: Any, scratch: _Scratch) -> None:
     if block.frames is None:
-        _deliver(result, block.outs[0])
+        copy_into(block.outs[0], result)
         return
     axis, component_axis = block.steps.axis, block.steps.component_axis
     if component_axis is not None and component_axis > axis:
@@ -203,9 +227,9 @@ def _after(block: Block, result: Any, scratch: _Scratch) -> None:
         else make(out.shape, result.dtype)
         for out in outs
     ]
-    mixing.mix(_matrices(block.frames, False, result), list(result), written, axis)
+    mixing.mix(_matrices(block.frames, False, result), list(result), written, axis, unmixed)
     for each, out in zip(written, outs, strict=True):
-        _deliver(each, out)
+        copy_into(out, each)
 
 
 def _components(arrays: Sequence[Any], axis: int | None) -> list[Any]:
@@ -214,8 +238,12 @@ def _components(arrays: Sequence[Any], axis: int | None) -> list[Any]:
 
 def _matrices(frames: Frames, to_cartesian: bool, like: Any) -> Any:
     xp, build = module_of(like), frames.to_cartesian if to_cartesian else frames.from_cartesian
-    key = frames.token, to_cartesian, like.dtype, None if xp is np else xp.cuda.runtime.getDevice()
+    key = frames.token, to_cartesian, like.dtype, _device_number(like)
     return cache.shared.get(key, lambda: xp.asarray(np.ascontiguousarray(build(), like.dtype)))
+
+
+def _device_number(array: Any) -> int | None:
+    return module_of(array).cuda.runtime.getDevice() if is_on_device(array) else None
 
 
 def _device_of(array: Any) -> Any:
@@ -231,14 +259,5 @@ def _moved(array: Any, engine: str) -> Any:
 
     from remapgpu.engines.cuda import pipeline
 
-    array = array.astype(columns.working_dtype(array.dtype), copy=False)
+    array = array.astype(working_dtype(array.dtype), copy=False)
     return cupy.asarray(array) if array.nbytes < _SMALL_BYTES else pipeline.upload(array)
-
-
-def _deliver(result: Any, out: Any) -> None:
-    if is_on_device(result) and not is_on_device(out):
-        from remapgpu.engines.cuda import pipeline
-
-        pipeline.download(result.astype(out.dtype, copy=False), out)
-    elif result is not out:
-        out[...] = module_of(out).asarray(result)

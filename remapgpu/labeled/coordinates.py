@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ _UNITS = {"latitude": re.compile(r"degrees?_?n(orth)?"), "longitude": re.compile
 _OUTLINES = re.compile(r"bnds|bounds|vertices|corner", re.IGNORECASE)
 
 
+def is_chunked(variable: xr.Variable) -> bool:
+    # `variable.chunks` checks a protocol, which takes a hundred times as long.
+    return hasattr(variable._data, "dask")
+
+
 def sizes(variables: Variables) -> dict[Hashable, int]:
     return {dim: size for variable in variables.values() for dim, size in variable.sizes.items()}
 
@@ -24,18 +30,23 @@ def sizes(variables: Variables) -> dict[Hashable, int]:
 def named(variables: Variables, quantity: str) -> list[Hashable]:
     """The variables that may hold "latitude" or "longitude", the likeliest first."""
 
-    def marks(name: Hashable) -> tuple[bool, ...]:
-        attrs = variables[name].attrs
-        return (
-            str(name).lower() in (quantity, quantity[:3], quantity[:4]),
-            str(attrs.get("standard_name")) == quantity,
-            bool(_UNITS[quantity].fullmatch(str(attrs.get("units")).lower())),
-            bool(_NAMES[quantity].fullmatch(str(name))),
-        )
-
-    marked = {name: mark for name in variables if any(mark := marks(name))}
+    marked = {}
+    for name, variable in variables.items():
+        attrs = variable.attrs
+        if any(marks := _marks(quantity, str(name), str(attrs.get("standard_name")), str(attrs.get("units")))):
+            marked[name] = marks
     usable = (name for name in marked if variables[name].dtype.kind in "fiu" and not _OUTLINES.search(str(name)))
     return sorted(usable, key=marked.__getitem__, reverse=True)
+
+
+@lru_cache(maxsize=1 << 14)
+def _marks(quantity: str, name: str, standard_name: str, units: str) -> tuple[bool, ...]:
+    return (
+        name.lower() in (quantity, quantity[:3], quantity[:4]),
+        standard_name == quantity,
+        bool(_UNITS[quantity].fullmatch(units.lower())),
+        bool(_NAMES[quantity].fullmatch(name)),
+    )
 
 
 def on_sphere(variables: Variables) -> list[tuple[Hashable, ...]]:
@@ -81,7 +92,7 @@ def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
     first, axis = coordinate.isel({dim: slice(1)}), coordinate.get_axis_num(dim)
     if not (coordinate.isel({dim: slice(-1, None)}) == first).all():
         return False
-    if coordinate.chunks is None:
+    if not is_chunked(coordinate):
         return bool(_repeats(coordinate.compute().data, first.data, axis))
     ones = (1,) * coordinate.ndim
     return bool(coordinate.data.map_blocks(_repeats, first.data, axis, chunks=ones, meta=np.empty(ones, bool)).all())

@@ -98,7 +98,7 @@ class _Staying:
     """The recipe of a single column, which goes nowhere."""
 
     token = method = "none"
-    n_source = 1
+    n_source, has_whole_globe = 1, True
     target = SimpleNamespace(shape=())
 
 
@@ -201,7 +201,18 @@ def _assemble(
         array = xr.DataArray(result, xr.Coordinates(labels | cells, indexes), name=whole.name, attrs=result.attrs)
         array.encoding = result.encoding
         return array
-    dataset = xr.Dataset(kept | cells, xr.Coordinates(labels, indexes), attrs=dict(whole.attrs))
+    # Whatever came through is copied, so that a change to its attributes doesn't reach the input.
+    variables = {
+        k: v.copy(deep=False) if v is parts.variables.get(k) else v for k, v in (kept | cells | labels).items()
+    }
+    dataset = assembled(variables, set(labels), indexes, whole.attrs)
     if "unlimited_dims" in whole.encoding:
         dataset.encoding["unlimited_dims"] = set(whole.encoding["unlimited_dims"]) & set(dataset.dims)
     return dataset
+
+
+def assembled(
+    variables: dict[Any, xr.Variable], coordinates: set[Any], indexes: dict[Any, Any], attrs: Any
+) -> xr.Dataset:
+    """Dataset's constructor copies each variable three times, which takes longer than a GPU does to remap it."""
+    return xr.Dataset._construct_direct(variables, coordinates, attrs=dict(attrs), indexes=indexes)

@@ -79,7 +79,11 @@ class Field:
         level, component = (
             dims.index(each.dim) if each and each.dim is not None else None for each in (self.column, self.vector)
         )
-        return Steps(self.axis, level, self.picks_level, self.underground and self.underground.quantity, component)
+        quantity, is_found = (
+            self.underground and self.underground.quantity,
+            bool(self.vector and not self.vector.is_given),
+        )
+        return Steps(self.axis, level, self.picks_level, quantity, component, is_found)
 
     @property
     def search_dims(self) -> tuple[Hashable, ...]:

@@ -39,6 +39,8 @@ class Vector(NamedTuple):
     """East and north, or the one variable that holds both."""
     dim: Hashable = None
     """In that one variable, the axis of the two."""
+    is_given: bool = False
+    """By the user, and not found by its names."""
 
 
 def find(
@@ -112,4 +114,4 @@ def _checked(variables: Variables, pair: tuple[str, str]) -> Vector:
             f"vectors= pairs {pair[0]!r}, {east.dtype} on {east.dims}, with {pair[1]!r}, {north.dtype} on "
             f"{north.dims}. A vector's components must be real numbers on the same axes."
         )
-    return Vector(pair)
+    return Vector(pair, is_given=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.arrays import is_on_device, module_of
+from remapgpu.engines.arrays import empty_in_order, is_on_device, memory_order, module_of, working_dtype
 from remapgpu.runtime import cache
 from remapgpu.vertical import arithmetic, cpu, layout
 
@@ -58,10 +58,6 @@ class Search:
         return sum(flag for flag, is_set in chosen.items() if is_set)
 
 
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype("f4" if dtype.kind == "f" and dtype.itemsize <= 4 else "f8")
-
-
 def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
     """The fractional level of each target, along `axis`."""
     field, xp, sign = coordinate.field, module_of(coordinate.field), -1.0 if search.rises else 1.0
@@ -84,9 +80,8 @@ def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
 def sample(values: Any, places: Any, axis: int, min_valid: float, empty: Callable[..., Any] | None = None) -> Any:
     """`values` at `places`, in an array from `empty` whose axes lie in memory as those of `values` do."""
     values = values.astype(working_dtype(values.dtype), copy=False)
-    shape, order = _with_length(values.shape, axis, places.shape[axis]), layout.memory_order(values)
-    result = (empty or module_of(values).empty)(tuple(shape[n] for n in order), values.dtype)
-    result = result.transpose([order.index(n) for n in range(len(order))])
+    shape, order = _with_length(values.shape, axis, places.shape[axis]), memory_order(values)
+    result = empty_in_order(empty or module_of(values).empty, shape, values.dtype, order)
     if result.size:
         operands = [layout.operand(values, axis), *(layout.operand(each, axis, True) for each in (places, result))]
         least_share = values.dtype.type(ops.least_valid_share(min_valid))

@@ -33,11 +33,12 @@ def locate(
 
 def sample(shape: tuple[int, ...], operands: Any, n_levels: int, least_share: Any) -> None:
     (values, steps), *_ = operands
-    loop, operands = _sampler(values.dtype.name, levels_last=steps[3] == 0), _read_only_inputs(operands)
+    operands, levels_last = _read_only_inputs(operands), steps[3] == 0
+    loop = (_level_last_sampler if levels_last else _point_last_sampler)(values.dtype.name)
 
     def run(rows: slice) -> None:
-        tables, weights = np.empty((2, _RUN), np.int32), np.zeros(_RUN, values.dtype)
-        loop(rows.start, rows.stop, shape, *operands, n_levels - 1, least_share, *tables, weights)
+        tables, numbers = np.empty((2, _RUN), np.int32), np.zeros((1 if levels_last else 3, _RUN), values.dtype)
+        loop(rows.start, rows.stop, shape, *operands, n_levels - 1, least_share, *tables, *numbers)
 
     threads.for_spans(run, math.prod(shape[:3]), max(_VALUES_A_TASK // shape[3], 1))
 
@@ -70,8 +71,12 @@ def _address(array: np.ndarray, index: int) -> Any:
 
 @helper
 def _split_run(places: np.ndarray, step: int, count: int, last_level: int, nears: Any, fars: Any, weights: Any) -> None:
-    # Apart, the first loop is vectorised.
-    if step == 1:
+    # Apart, the first two loops are vectorised.
+    if step == 0:
+        parts = arithmetic.split(places[0], last_level)
+        for n in range(count):
+            nears[n], fars[n], weights[n] = parts
+    elif step == 1:
         for n in range(count):
             nears[n], fars[n], weights[n] = arithmetic.split(places[n], last_level)
     else:
@@ -126,19 +131,49 @@ def _from_column(column: int, low: int, high: int, last: int, wanted: Any, vecto
     return one, other
 
 
-@helper
-def _from_levels(columns: int, low: int, high: int, step: int, count: int, wanted: Any, vector: Any) -> Any:
-    """Neighbouring columns want few different levels between them."""
-    one = other = vector
-    for level in range(low, high + 1):
-        window = windows.load_first(columns + level * step, count, vector)
-        one = windows.if_reached(level, wanted[0], window, one)
-        other = windows.if_reached(level, wanted[1], window, other)
-    return one, other
+@cache
+def _point_last_sampler(dtype: str) -> Callable[..., None]:
+    fills, nan = ops.fill_values(np.dtype(dtype)), np.dtype(dtype).type(np.nan)
+
+    def sample(
+        first_row: int,
+        end_row: int,
+        shape: Any,
+        source: Any,
+        located: Any,
+        target: Any,
+        last_level: int,
+        least_share: Any,
+        nears: np.ndarray,
+        fars: np.ndarray,
+        weights: np.ndarray,
+        ones: np.ndarray,
+        others: np.ndarray,
+    ) -> None:
+        """A row runs over columns. Its values are fetched in a loop with no branch, so many loads are in flight."""
+        (values, steps), (places, place_steps), (result, _) = source, located, target
+        for start in range(0, shape[3], _RUN):
+            count = min(shape[3] - start, _RUN)
+            for row in range(first_row, end_row):
+                a, b, c, _ = arithmetic.unravelled(row * shape[3], shape)
+                at = arithmetic.offset((a, b, c, start), place_steps)
+                _split_run(places[at:], place_steps[3], count, last_level, nears, fars, weights)
+                first, out = arithmetic.offset((a, b, c, start), steps), result[row * shape[3] + start :]
+                for n in range(count):
+                    ones[n] = values[np.uint64(first + n * steps[3] + nears[n] * steps[4])]
+                    others[n] = values[np.uint64(first + n * steps[3] + fars[n] * steps[4])]
+                is_complete = True
+                for n in range(count):
+                    out[n] = arithmetic.blend(ones[n], others[n], weights[n])
+                    is_complete &= ops.is_ordinary(abs(ones[n]) + abs(others[n]), fills)
+                for n in range(0 if is_complete else count):
+                    out[n] = arithmetic.blend_beside_missing(ones[n], others[n], weights[n], least_share, fills, nan)
+
+    return kernel(sample, dtype)
 
 
 @cache
-def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
+def _level_last_sampler(dtype: str) -> Callable[..., None]:
     zero, nan = np.array([0, np.nan], dtype)
     fills, size = ops.fill_values(np.dtype(dtype)), np.dtype(dtype).itemsize
     width, span = windows.VECTOR_BYTES // size, 2 * windows.VECTOR_BYTES // size
@@ -156,7 +191,7 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
         fars: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        """A row runs along the result's fastest axis: over the targets if levels are last, and else over columns."""
+        """A row runs over the targets of one column."""
         (values, steps), (places, place_steps), (result, _) = source, located, target
         vector, table = splat(zero, width), splat(np.int32(0), width)
         for start in range(0, shape[3], _RUN):
@@ -175,10 +210,10 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                 for due in range(0, count, width):
                     n = min(due, last_vector)
                     wanted = load(_address(nears, n), table), load(_address(fars, n), table)
-                    weight, column = load(_address(weights, n), vector), _address(values, first + n * steps[3])
+                    weight, column = load(_address(weights, n), vector), _address(values, first)
                     out = _address(result, row * shape[3] + start + n)
                     strides, share = (steps[2] * size, shape[3] * size), n * (last_level + 1) // count * size
-                    if levels_last and count >= width:
+                    if count >= width:
                         columns, seen = (column, out, alike, strides, share), splat(nan, width)
                         lows = _window_for(wanted[0], last_level, width), _window_for(wanted[1], last_level, width)
                         if min(lows) >= 0:
@@ -192,10 +227,7 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                     low: Any = np.int64(min(windows.least(wanted[0]), windows.least(wanted[1])))
                     high: Any = np.int64(max(windows.greatest(wanted[0]), windows.greatest(wanted[1])))
                     for _ in range(alike):
-                        if levels_last:
-                            one, other = _from_column(column, low, high, last_level, wanted, vector, width, size)
-                        else:
-                            one, other = _from_levels(column, low, high, steps[4] * size, count, wanted, vector)
+                        one, other = _from_column(column, low, high, last_level, wanted, vector, width, size)
                         if every(ops.is_ordinary(abs(one) + abs(other), fills)):
                             blended = arithmetic.blend(one, other, weight)
                         else:
@@ -207,4 +239,4 @@ def _sampler(dtype: str, levels_last: bool) -> Callable[..., None]:
                         column, out = column + strides[0], out + strides[1]
                 row += alike
 
-    return kernel(sample, dtype, levels_last)
+    return kernel(sample, dtype, "level-last")

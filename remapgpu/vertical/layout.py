@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from remapgpu.engines.arrays import module_of
+from remapgpu.engines.arrays import memory_order, module_of
 
 RANK = 4
 
@@ -14,13 +14,6 @@ class Operand(NamedTuple):
     flat: Any
     steps: tuple[int, ...]
     """In elements: along each axis, then between levels. They are 0 where the array is broadcast."""
-
-
-def memory_order(array: Any) -> list[int]:
-    """The axes, slowest first."""
-    if array.flags.c_contiguous:
-        return list(range(array.ndim))
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
 
 
 def operand(array: Any, level_axis: int, follows_levels: bool = False) -> Operand:

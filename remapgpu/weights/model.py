@@ -117,7 +117,8 @@ class Weights:
             operation = Operation.CLIPPED_SUM
         if operation == Operation.MEAN:
             columns, values = _heaviest_first(starts, columns, values)
-        return cls(n_source, target_shape, operation, *_shared_stencils(starts, columns, n_source), values)
+        stencil, starts, columns = _shared_stencils(starts, columns, n_source)
+        return cls(n_source, target_shape, operation, stencil, starts, columns, values)
 
     @property
     def n_target(self) -> int:

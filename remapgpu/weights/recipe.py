@@ -36,6 +36,10 @@ class Recipe(Protocol):
     @property
     def target(self) -> Target: ...
 
+    @property
+    def has_whole_globe(self) -> bool:
+        """Whether the source is known to cover any target, with no need to build the weights."""
+
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
 
@@ -53,6 +57,10 @@ class MethodRecipe:
     @property
     def n_source(self) -> int:
         return self.grid.size
+
+    @property
+    def has_whole_globe(self) -> bool:
+        return self.grid.mesh.is_closed and not self.grid.is_regional
 
     def build(self, dtype: np.dtype) -> Weights:
         return BUILDERS[self.method](self.grid, self.target, dtype)

@@ -20,6 +20,7 @@ FILLS = [1e20, 1e30, 1e36, 3.4028236e33, 9.969209968386869e36]
 class GivenWeights:
     weights: Weights
     method = "given"
+    has_whole_globe = False
 
     def __post_init__(self):
         self.n_source, self.target = self.weights.n_source, SimpleNamespace(shape=self.weights.target_shape)

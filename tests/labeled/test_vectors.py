@@ -100,14 +100,33 @@ def test_nearest_and_a_lone_component_are_scalars():
     np.testing.assert_array_equal(data["U"].remap.to_grid(GRID), data.remap.to_grid(GRID, vectors=False)["U"])
 
 
+@pytest.mark.parametrize("change", [lambda d: d, lambda d: d.transpose("ncol", ...), lambda d: d.chunk(lev=1)])
+def test_a_variance_keeps_the_names_of_a_wind_but_is_not_turned(change):
+    data = winds().set_coords(["lat", "lon"])
+    variance = data.var("lev").where(data["lat"] > -60)
+    both = change(xr.concat([data.isel(lev=0), variance, data.isel(lev=0) ** 2], "lev"))
+    result, scalars = both.remap.to_grid(GRID), both.remap.to_grid(GRID, vectors=False)
+    xr.testing.assert_allclose(result.isel(lev=[1, 2]), scalars.isel(lev=[1, 2]), rtol=0, atol=1e-14)
+    assert result["V"].isel(lev=[1, 2]).min() >= 0 and error(result).max() < 0.01
+    assert both.remap.to_grid(GRID, vectors=[("U", "V")])["V"].isel(lev=1).min() < 0
+
+
+def test_a_flow_that_is_purely_eastward_is_still_turned():
+    data = winds()
+    data = data.assign(U=np.cos(np.radians(data["lat"])) + 0 * data["U"], V=0 * data["V"])
+    xr.testing.assert_equal(data.remap.to_grid(GRID), data.remap.to_grid(GRID, vectors=[("U", "V")]))
+
+
 def test_named_pairs():
     result = winds().rename(U="a", V="b").remap.to_grid(GRID, vectors=[("a", "b")])
     np.testing.assert_array_equal(result["b"], winds().remap.to_grid(GRID)["V"])
 
 
-@pytest.mark.parametrize("on_device", [False, True])
-def test_cuda(cupy, on_device):
-    data = winds(ne=1, levels=2).transpose("ncol", "lev")
+@pytest.mark.parametrize(("on_device", "order"), [(False, ("ncol", "lev")), (True, ("lev", "ncol"))])
+def test_cuda(cupy, on_device, order):
+    data = winds(ne=1, levels=5).transpose(*order)
+    for name in "UV":
+        data[name][{"lev": 3}] **= 2
     expected = data.remap.to_grid((3, 6), method="bilinear")
     if on_device:
         data = data.assign({name: data[name].copy(data=cupy.asarray(data[name].values)) for name in "UV"})

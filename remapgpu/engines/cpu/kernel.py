@@ -199,10 +199,14 @@ def specialised(variant: Variant) -> Callable[..., None]:
                     piece = splat(zero, read_piece)
                     magnitude = _stage_columns(first_slot, sources, source_run, table, source_step, vector, piece)
                 may_be_missing = has_void or not every(ops.is_ordinary(magnitude, fills))
-                if may_be_missing:
-                    for slot in range(len(sources) * source_run):
-                        at = first_slot + slot * size_of(vector)
-                        store(at, ops.without_fills(load(at, vector), fills, nan))
+                # A row with no value in the whole tile, such as a level above the model's top, needs no repair.
+                any_value = splat(nan, rows)
+                for slot in range(len(sources) * source_run if may_be_missing else 0):
+                    at = first_slot + slot * size_of(vector)
+                    screened = ops.without_fills(load(at, vector), fills, nan)
+                    any_value = ops.where(screened == screened, screened, any_value)
+                    store(at, screened)
+                is_empty = any_value != any_value
 
                 # Memory would idle through the sums, so they fetch what is staged next, and written next.
                 next_row = (row + rows) % len(source_rows)
@@ -254,7 +258,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         for member in range(members if repairable[group] else 0):
                             at = results + places[np.uint64(np.int64(group) * members + member)] * size_of(vector)
                             plain = load(at, vector)
-                            if every(plain == plain):
+                            if every((plain == plain) | is_empty):
                                 continue
                             tally, signed = (vector, vector, vector, no_low, no_high), False
                             for k in range(SPARE_WIDTH if has_spare else widths[group]):

@@ -73,6 +73,7 @@ class MapRecipe:
     target: Points | Rectilinear
     method: str = MAP_METHOD
     """Or "nearest", which takes the column with the greatest weight."""
+    has_whole_globe = False
 
     @cached_property
     def token(self) -> str:

@@ -3,7 +3,6 @@
 import os
 import reprlib
 from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +15,6 @@ from remapgpu.files.conversion import Converter, Outcome, Request, convert_on_wo
 from remapgpu.files.paths import PathLike
 from remapgpu.files.settings import Settings, check_range, named_files, resolved
 from remapgpu.runtime import threads
-
-# While one file is being opened, planned or closed, the others' slabs keep the threads busy.
-_THREADS_A_FILE = 4
 
 
 class ConversionError(RemapError):
@@ -134,7 +130,12 @@ def _run(
     observer.started([request.input for request in pending])
     for outcome in outcomes.values():
         observer.finished(outcome)
-    with closing(_on_threads(pending, jobs, observer) if scheduler is None else _on_cluster(pending, scheduler)) as run:
+    run = (
+        Converter(jobs, observer.advanced).convert_all(pending)
+        if scheduler is None
+        else _on_cluster(pending, scheduler)
+    )
+    with closing(run):
         for outcome in run:
             outcomes[outcome.input] = outcome
             observer.finished(outcome)
@@ -151,18 +152,6 @@ def _settled(request: Request, skip_existing: bool) -> Outcome | None:
     except RemapError as error:
         return Outcome(request.input, request.output, "failed", f"{error} To resume a job, pass --skip-existing.")
     return None
-
-
-def _on_threads(requests: list[Request], jobs: int, observer: Observer) -> Generator[Outcome, None, None]:
-    converter = Converter(jobs, observer.advanced)
-    pool = ThreadPoolExecutor(min(jobs, max(jobs // _THREADS_A_FILE, 2)), thread_name_prefix="remapgpu-file")
-    try:
-        for future in as_completed([pool.submit(converter.convert, request) for request in requests]):
-            yield future.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        converter.stop()
-        pool.shutdown()
 
 
 def _on_cluster(requests: list[Request], address: str) -> Generator[Outcome, None, None]:

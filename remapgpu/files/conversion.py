@@ -5,8 +5,8 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -45,19 +45,26 @@ class Request:
 
 
 class Converter:
-    """Shares `jobs` threads among the files that are being converted."""
+    """A thread a file while there are files to start, since writers to one file wait for each other. Then they help."""
 
     def __init__(self, jobs: int, on_progress: Callable[[Path, float], None] = lambda path, share: None) -> None:
         self._jobs, self._on_progress = jobs, on_progress
-        self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="remapgpu-slab")
+        self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="remapgpu-file")
         self._stopping = threading.Event()
+        self._unfinished = 1
         self._seen: set[str] = set()
         self._room, self._held = threading.Condition(), 0
 
-    def stop(self) -> None:
-        """Conversions end after the slabs in hand, and remove what they have written."""
-        self._stopping.set()
-        self._pool.shutdown(wait=False)
+    def convert_all(self, requests: Sequence[Request]) -> Generator[Outcome, None, None]:
+        """If this is closed early, conversions end after the slabs in hand, and remove what they have written."""
+        self._unfinished = len(requests)
+        try:
+            for future in as_completed([self._pool.submit(self.convert, request) for request in requests]):
+                self._unfinished -= 1
+                yield future.result()
+        finally:
+            self._stopping.set()
+            self._pool.shutdown(cancel_futures=True)
 
     def convert(self, request: Request) -> Outcome:
         """One bad file never stops a batch, so every failure is an outcome."""
@@ -89,37 +96,25 @@ class Converter:
                 raise
 
     def _run_all(self, work: list[tuple[GroupPlan, Piece]], sinks: Sinks, path: Path) -> None:
-        total, failed = sum(piece.nbytes for _, piece in work), threading.Event()
+        total, count = sum(piece.nbytes for _, piece in work), len(work)
 
-        def run(group: GroupPlan, piece: Piece, limit: int) -> None:
+        def run(item: tuple[GroupPlan, Piece], alone: bool = False) -> None:
+            group, piece = item
             if self._stopping.is_set():
                 raise CancelledError
-            if failed.is_set():
-                return
             self._reserve(piece.nbytes)
             try:
-                with threads.limit(limit):
+                with threads.limit(self._jobs if alone else max(self._jobs // (count * self._unfinished), 1)):
                     group.run(piece, sinks)
-            except BaseException:
-                failed.set()
-                raise
             finally:
                 self._reserve(-piece.nbytes)
             self._on_progress(path, piece.nbytes / total)
 
         if work and (grid := work[0][0].remapper.source.token) not in self._seen:
             # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
-            run(*work.pop(0), self._jobs)
             self._seen.add(grid)
-        futures = []
-        try:
-            for group, piece in work:
-                futures.append(self._pool.submit(run, group, piece, max(self._jobs // len(work), 1)))
-        finally:
-            # No slab may outlive the files that it reads and writes.
-            wait(futures)
-        for future in futures:
-            future.result()
+            run(work.pop(0), alone=True)
+        threads.share(run, work, self._pool, self._jobs)
 
     def _reserve(self, size: int) -> None:
         """Where slabs can't be made small, fewer run at once."""
@@ -134,6 +129,8 @@ def explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{os.strerror(error.errno)}. Make room, and run again with --skip-existing."
+    if isinstance(error, OSError) and error.errno == errno.EFBIG:
+        return "The output is larger than this file system or `ulimit -f` allows. Raise the limit, or write less."
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
     return f"{type(error).__name__}: {error}"
@@ -141,8 +138,4 @@ def explain(error: BaseException) -> str:
 
 def convert_on_worker(request: Request) -> Outcome:
     """One file as a task of a Dask cluster, which has its own thread for each core."""
-    converter = Converter(jobs=1)
-    try:
-        return converter.convert(request)
-    finally:
-        converter.stop()
+    return Converter(jobs=1).convert(request)

@@ -12,8 +12,9 @@ import numpy as np
 
 from remapgpu.errors import RemapError
 from remapgpu.files.model import Slab, shape_of
+from remapgpu.runtime.jit import kernel
 
-# Bytes are swapped in a buffer that stays in the second-level cache.
+# Bytes are swapped in pieces that stay in the cache.
 _PIECE_BYTES = 1 << 20
 
 
@@ -33,6 +34,13 @@ def write_from(descriptor: int, buffer: np.ndarray, offset: int) -> None:
         view, offset = view[count:], offset + count
 
 
+@kernel
+def _swap_words(words: np.ndarray) -> None:
+    for n in range(len(words)):
+        word = words[n]
+        words[n] = word << 24 | word << 8 & 0xFF0000 | word >> 8 & 0xFF00 | word >> 24
+
+
 @dataclass(frozen=True)
 class Extent:
     descriptor: int
@@ -45,18 +53,26 @@ class Extent:
 
     def read(self, slab: Slab) -> np.ndarray:
         values = np.empty(shape_of(slab), self.dtype.newbyteorder("="))
-        scratch = np.empty(min(values.size, _PIECE_BYTES // self.dtype.itemsize), self.dtype)
         for offset, piece in self._pieces(slab, values):
-            read_into(self.descriptor, piece if self.dtype.isnative else scratch[: piece.size], offset)
-            if not self.dtype.isnative:
-                piece[:] = scratch[: piece.size]
+            read_into(self.descriptor, piece, offset)
+            self._swap(piece)
         return values
 
     def write(self, slab: Slab, values: np.ndarray) -> None:
-        scratch = np.empty(min(values.size, _PIECE_BYTES // self.dtype.itemsize), self.dtype)
+        scratch = np.empty(min(values.size, _PIECE_BYTES // self.dtype.itemsize), self.dtype.newbyteorder("="))
         for offset, piece in self._pieces(slab, np.ascontiguousarray(values)):
             scratch[: piece.size] = piece
+            self._swap(scratch[: piece.size])
             write_from(self.descriptor, scratch[: piece.size], offset)
+
+    def _swap(self, piece: np.ndarray) -> None:
+        if self.dtype.isnative:
+            return
+        # Fields are nearly all of this size. NumPy swaps a number at a time, which takes as long as the reading.
+        if piece.itemsize == 4:
+            _swap_words(piece.view(np.uint32))
+        else:
+            piece.byteswap(inplace=True)
 
     def _pieces(self, slab: Slab, values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Views of `values` that are each one run of bytes in the file, with their offsets."""

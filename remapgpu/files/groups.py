@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,9 @@ from remapgpu.files.encoding import Encoding
 from remapgpu.files.inputs import from_variable, lazy_variable
 from remapgpu.files.model import Group, Sinks, Stored
 from remapgpu.files.settings import Settings
-from remapgpu.labeled.needs import Needs, needs
+from remapgpu.labeled.coordinates import Variables
+from remapgpu.labeled.datasets import assembled
+from remapgpu.labeled.needs import needs
 from remapgpu.labeled.remapper import Remapper
 
 # Named as a time, so that nothing takes it for a level.
@@ -58,15 +60,13 @@ class GroupPlan:
             if any(set(on.dims) <= set(each.dims) for on in self.horizontals) and name not in self.grid_variables
         }
         selected = self._selection()
-        self.needs = self._needs(selected)
+        self.needs = needs(cast(Variables, self._lazy), self.remapper.options, self._lazy.keys() & selected)
         self._learn_structure(selected)
         self._units = list(self._plan_units())
 
     def _dataset(self, variables: Mapping[str, xr.Variable]) -> xr.Dataset:
-        coordinates = {name: each for name, each in variables.items() if name in self._coordinates}
-        data = {name: each for name, each in variables.items() if name not in coordinates}
         # Indexes would be built again for every slab, and nothing here selects by label.
-        return xr.Dataset(data, xr.Coordinates(coordinates, indexes={}), self.group.attrs)
+        return assembled(dict(variables), self._coordinates & variables.keys(), {}, self.group.attrs)
 
     def _build_remapper(self) -> Remapper:
         keywords = dict(self._settings.keywords)
@@ -82,18 +82,6 @@ class GroupPlan:
         chosen = {name for name in names if not self.group.spellings(name).isdisjoint(wanted)}
         chosen |= {other for name in chosen for other in _coordinates_of(self._sources[name])}
         return [name for name in names if name in chosen or name not in self._on_grid]
-
-    def _needs(self, selected: list[str]) -> dict[Any, Needs]:
-        """Any variable may be needed, but one that wasn't selected mustn't stop the others by its own fault."""
-        variables: dict[Any, xr.Variable] = dict(self._lazy)
-        while True:
-            try:
-                return needs(variables, self.remapper.options)
-            except RemapError as error:
-                blamed = [name for name in variables.keys() - selected if repr(name) in str(error)]
-                if not self._on_grid.intersection(blamed):
-                    raise
-                variables = {k: v for k, v in variables.items() if k not in self._on_grid.intersection(blamed)}
 
     def _inputs(self, names: Iterable[str]) -> frozenset[str]:
         return frozenset(str(each) for name in names for each in (name, *self.needs[name].variables))
@@ -164,7 +152,9 @@ class GroupPlan:
         """In the file's order, which settles what is taken where several variables would do."""
         for name, lazy in self._lazy.items():
             source = self._sources[name]
-            if name in piece.inputs and name in self._on_grid:
+            if name in piece.streamed:
+                yield name, lazy_variable(source, {}, piece.slab(source))
+            elif name in piece.inputs and name in self._on_grid:
                 assert source.read is not None
                 yield name, xr.Variable(source.dims, source.read(piece.slab(source)), source.attrs)
             elif name in piece.inputs or name in self.grid_variables:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import netCDF4
@@ -14,34 +14,58 @@ import numpy as np
 from remapgpu.errors import RemapError
 from remapgpu.files.chunks import Chunked, Codec
 from remapgpu.files.extents import Extent
-from remapgpu.files.model import LIBRARY, Group, Sinks, Slab, Stored, closed_under_lock
+from remapgpu.files.model import LIBRARY, Group, Sinks, Slab, Stored, String, closed_under_lock
 
 # netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
+_STRING_BYTES = 16
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 
 
-def places(path: Path, descriptor: int) -> dict[str, Extent | Chunked]:
-    """The variables that can be read without the library, by their full names."""
-    found: dict[str, Extent | Chunked] = {}
+class Survey(NamedTuple):
+    """What the netCDF library doesn't tell of a file. The keys are full names."""
+
+    places: dict[str, Extent | Chunked]
+    """Of the variables that can be read without the library."""
+    strings: dict[str, list[str]]
+    """The attributes of each variable and group that are one netCDF-4 string."""
+
+
+def survey(path: Path, descriptor: int) -> Survey:
+    found = Survey({}, {})
 
     def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and (place := _place(item, descriptor)):
-            found["/" + name.replace(_NOT_A_COORDINATE, "")] = place
+        name = "/" + name.replace(_NOT_A_COORDINATE, "")
+        found.strings[name] = _strings(item.id)
+        # Whether a chunk's address counts the user block depends on HDF5's version.
+        if isinstance(item, h5py.Dataset) and not has_user_block and (place := _place(item, descriptor)):
+            found.places[name] = place
 
     with LIBRARY:
         if not h5py.is_hdf5(path):
             raise RemapError("The file is not netCDF, nor a ClimaCore checkpoint. Leave it out.")
         try:
             with h5py.File(path, "r") as file:
-                # Whether a chunk's address counts the user block depends on HDF5's version.
-                if not file.userblock_size:
-                    file.visititems(visit)
+                has_user_block = file.userblock_size
+                visit("", file["/"])
+                file.visititems(visit)
         except (OSError, RuntimeError, KeyError) as error:
             raise RemapError(
                 f"The file is truncated, damaged or still being written: {error}. Copy it again, or wait."
             ) from None
     return found
+
+
+def _strings(owner: Any) -> list[str]:
+    names = []
+
+    def note(name: bytes, info: Any) -> None:
+        # Opening every attribute would double the time to open a file.
+        if info.data_size == _STRING_BYTES and h5py.h5a.open(owner, name).dtype == object:
+            names.append(name.decode(errors="replace"))
+
+    h5py.h5a.iterate(owner, note, info=True)
+    return names
 
 
 def _place(dataset: Any, descriptor: int) -> Extent | Chunked | None:
@@ -135,6 +159,10 @@ def _datatype(node: Any, variable: Stored) -> Any:
 def _set_attributes(node: Any, attrs: dict[str, Any]) -> None:
     # As bytes, text that isn't ASCII stays an array of characters, which is all that older programs can read.
     node.setncatts({name: value.encode() if isinstance(value, str) else value for name, value in attrs.items()})
+    if (node.group() if isinstance(node, netCDF4.Variable) else node).data_model == "NETCDF4":
+        for name, value in attrs.items():
+            if isinstance(value, String):
+                node.setncattr_string(name, str(value))
 
 
 def _write_through_library(variable: Any, slab: Slab, values: np.ndarray) -> None:

@@ -17,7 +17,7 @@ from xarray.core import indexing
 
 from remapgpu.errors import RemapError
 from remapgpu.files import classic, climacore
-from remapgpu.files.model import LIBRARY, Group, Slab, Stored, closed_under_lock, shape_of
+from remapgpu.files.model import LIBRARY, Group, Slab, Stored, String, closed_under_lock, shape_of
 from remapgpu.labeled import truncation
 
 
@@ -53,17 +53,23 @@ def _open_classic(path: Path, descriptor: int) -> Iterator[Input]:
 def _open_hdf5(path: Path, descriptor: int) -> Iterator[Input]:
     from remapgpu.files import hdf5
 
-    places = hdf5.places(path, descriptor)
+    places, strings = hdf5.survey(path, descriptor)
     with closed_under_lock(_library_file, path) as file:
         with LIBRARY:
             opened = Input(file.data_model, list(_groups(file)))
         for group in opened.groups:
+            _mark_strings(group.attrs, strings.get(group.path, []))
             for name, variable in group.variables.items():
+                _mark_strings(variable.attrs, strings.get(posixpath.join(group.path, name), []))
                 place = places.get(posixpath.join(group.path, name))
                 # A variable may be shorter than its unlimited axis, and the library then fills in the rest.
                 if place is not None and place.shape == variable.shape:
                     group.variables[name] = replace(variable, read=place.read)
         yield opened
+
+
+def _mark_strings(attrs: dict[str, Any], names: list[str]) -> None:
+    attrs |= {name: String(attrs[name]) for name in names if isinstance(attrs.get(name), str)}
 
 
 def _open_checkpoint(path: Path) -> Iterator[Input]:
@@ -160,20 +166,23 @@ def _filters(found: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Lazy(BackendArray):
-    def __init__(self, stored: Stored) -> None:
-        self.shape, self.dtype, self._read = stored.shape, stored.dtype, stored.read
+    def __init__(self, stored: Stored, within: Slab | None) -> None:
+        assert stored.read is not None
+        self.dtype, self._read, self._keeps = stored.dtype, stored.read, within is None
+        self._within = within or tuple(slice(0, length) for length in stored.shape)
+        self.shape = shape_of(self._within)
         self._values: Any = None
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._get)
 
     def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        if self._values is None and self._read is not None:
-            self._values = self._read(tuple(slice(0, length) for length in self.shape))
-        return np.asarray(self._values[key])
+        values = self._read(self._within) if self._values is None else self._values
+        self._values = values if self._keeps else None
+        return np.asarray(values[key])
 
 
-def lazy_variable(stored: Stored, encoding: dict[str, Any]) -> xr.Variable:
-    """Read whole, once, if the labelled layer asks for its values. It does so only for coordinates."""
-    data = indexing.LazilyIndexedArray(_Lazy(stored))
+def lazy_variable(stored: Stored, encoding: dict[str, Any], within: Slab | None = None) -> xr.Variable:
+    """Read whole when its values are asked for. A slab of it is read anew each time, and never held."""
+    data = indexing.LazilyIndexedArray(_Lazy(stored, within))
     return xr.Variable(stored.dims, data, stored.attrs, encoding)

@@ -24,6 +24,10 @@ LIBRARY = threading.RLock()
 _COPY_BYTES = 16 << 20
 
 
+class String(str):
+    """An attribute that is one netCDF-4 string, and not an array of characters."""
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     """A variable with its raw values: not masked, unpacked or decoded."""

@@ -59,6 +59,8 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
     for source, target in zip(inputs, outputs, strict=True):
         if (other := sources.setdefault(target, source)) != source:
             raise RemapError(f"{other} and {source} would share the output {target}. Convert them to separate folders.")
+    if blocking := next((each for each in outputs[0].parents if each.exists() and not each.is_dir()), None):
+        raise RemapError(f"The output can't go inside {blocking}, which is a file. Choose another place.")
     protect([*inputs, *map(Path, also_read)], outputs)
     return list(zip(inputs, outputs, strict=True))
 

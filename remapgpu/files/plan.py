@@ -32,7 +32,8 @@ class FilePlan:
 
 
 def plan_file(opened: Input, settings: Settings) -> FilePlan:
-    _check_names(opened.groups, settings)
+    known = {each for group in opened.groups for name in group.variables for each in group.spellings(name)}
+    _check_names(known, settings)
     plans, refusals = plan_groups(opened.groups, settings)
     outputs: dict[str, Group] = {}
     for group in opened.groups:
@@ -45,6 +46,9 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
     groups[0].attrs = groups[0].attrs | _provenance(groups[0].attrs, list(plans.values()), settings)
     data_model = _data_model(opened.data_model, groups, settings)
     notes = [f"The group {path} was copied as it is. {error}" for path, error in refusals.items()]
+    notes += [
+        f"There is no {name!r} to exclude. {_hint(name, known)}" for name in settings.exclude if name not in known
+    ]
     if data_model != opened.data_model and settings.format is None and not settings.deflate:
         notes.append(f"Written as {data_model}: {opened.data_model} can't hold the result.")
     results = (each for plan in plans.values() for each in plan.results.values())
@@ -70,15 +74,17 @@ def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, Grou
     return plans, {path: error for path, error in refusals.items() if not isinstance(error, NoHorizontalAxisError)}
 
 
-def _check_names(groups: list[Group], settings: Settings) -> None:
+def _check_names(known: set[str], settings: Settings) -> None:
     """A misspelt name would quietly lose a variable. One to exclude may be absent from some files of a batch."""
-    known = {each for group in groups for name in group.variables for each in group.spellings(name)}
     method = settings.keywords.get("method")
     for name in (*(settings.variables or ()), *(method if isinstance(method, Mapping) else ())):
         if name not in known:
-            close = get_close_matches(str(name).upper(), known, n=1) or get_close_matches(str(name), known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else "`remapgpu info` lists the fields."
-            raise RemapError(f"There is no variable {name!r}. {hint}")
+            raise RemapError(f"There is no variable {name!r}. {_hint(str(name), known)}")
+
+
+def _hint(name: str, known: set[str]) -> str:
+    close = get_close_matches(name.upper(), known, n=1) or get_close_matches(name, known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else "`remapgpu info` lists the fields."
 
 
 def _output_group(group: Group, plan: GroupPlan | None, parent: Group | None, settings: Settings) -> Group:

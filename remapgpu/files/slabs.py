@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from remapgpu.files.model import Slab, Stored
+from remapgpu.labeled.values import SLAB_BYTES
 from remapgpu.runtime.slabs import slab_shape
 
 # Input and output together. Below glibc's 32 MB, freed memory is reused and costs no page faults.
@@ -26,14 +27,15 @@ class Unit:
     """The length of a slab on each axis that may be cut."""
     nbytes: int
     """Of one slab's input and output."""
-    searches: bool
-    """Whether it searches columns for new levels. Fields that go together share the search."""
+    streamed_bytes: int
+    """Of the input, if it goes to new levels. Many fields share the search, so each is read only in its turn."""
 
 
 @dataclass(frozen=True)
 class Piece:
     outputs: tuple[str, ...]
     inputs: frozenset[str]
+    streamed: frozenset[str]
     cuts: dict[str, slice]
     nbytes: int
 
@@ -64,7 +66,10 @@ def unit(
         fitting = slab_shape(aligned, _MOST_BYTES // spread // row_bytes)
         block = aligned if fitting == aligned else fitting
     block = [max(length, 1) for length in block]
-    return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block), searches)
+    read = sum(each.nbytes for each in sources.values()) * math.prod(block) // max(math.prod(shape), 1)
+    # The labelled layer would cut a larger one, and it would be read again for each part.
+    streamed = read if searches and read <= SLAB_BYTES else 0
+    return Unit(tuple(results), inputs, dict(zip(free, block, strict=True)), row_bytes * math.prod(block), streamed)
 
 
 def pieces(units: Sequence[Unit], sizes: Mapping[Any, int]) -> Iterator[Piece]:
@@ -78,18 +83,22 @@ def pieces(units: Sequence[Unit], sizes: Mapping[Any, int]) -> Iterator[Piece]:
             for pack in packs:
                 outputs = tuple(name for each in pack for name in each.outputs)
                 inputs = frozenset().union(*(each.inputs for each in pack))
-                yield Piece(outputs, inputs, cuts, sum(each.nbytes for each in pack))
+                streamed = {name for each in pack if each.streamed_bytes for name in each.outputs}
+                # One that others rest on, such as a pressure, would be read for each of them.
+                streamed -= {name for each in pack for name in each.inputs.difference(each.outputs)}
+                yield Piece(outputs, inputs, frozenset(streamed), cuts, sum(each.nbytes for each in pack))
 
 
 def _packs(units: Sequence[Unit]) -> Iterator[list[Unit]]:
     pack: list[Unit] = []
-    size = 0
-    for each in units:
-        if pack and size + each.nbytes > (_MOST_BYTES if each.searches else _USUAL_BYTES):
+    held = 0
+    for each in sorted(units, key=lambda each: not each.streamed_bytes):
+        size = each.nbytes - each.streamed_bytes
+        if pack and held + size > (_MOST_BYTES // 2 if each.streamed_bytes else _USUAL_BYTES):
             yield pack
-            pack, size = [], 0
+            pack, held = [], 0
         pack.append(each)
-        size += each.nbytes
+        held += size
     yield pack
 
 

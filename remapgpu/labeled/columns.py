@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import xarray as xr
@@ -76,7 +76,12 @@ class Column:
 
 
 def matches(pattern: str | None, text: Any) -> bool:
-    return pattern is not None and re.fullmatch(pattern, str(text), re.IGNORECASE) is not None
+    return pattern is not None and _matches(pattern, str(text))
+
+
+@lru_cache(maxsize=1 << 14)
+def _matches(pattern: str, text: str) -> bool:
+    return re.fullmatch(pattern, text, re.IGNORECASE) is not None
 
 
 def is_time(variables: Variables, dim: Hashable) -> bool:
@@ -286,7 +291,7 @@ class Columns:
     def _check_top(self, source: Source) -> None:
         """Only hybrid coefficients tell where the top is without a field being read."""
         terms = source.terms[1:]
-        if terms[0].name is None or any(term.variable.chunks is not None for term in terms):
+        if terms[0].name is None or any(coordinates.is_chunked(term.variable) for term in terms):
             return
         b, a, unit = (term.variable.compute() for term in terms)
         top = to_host((a * unit * terms[2].factor + b * _LEAST_SURFACE_PRESSURE).min().data)

@@ -73,8 +73,8 @@ def _without_default_fill(variable: xr.Variable) -> xr.Variable:
 
 def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
     """The engines screen for the usual fill values at no cost, which saves a pass over the data."""
-    fills = np.concatenate([np.ravel(declared.get(key, np.nan)) for key in FILL_KEYS])
-    return fills.dtype.kind == "f" and bool((np.isnan(fills) | np.isin(fills, ops.fill_values(dtype))).all())
+    fills, known = (fill for key in FILL_KEYS for fill in np.ravel(declared.get(key, ()))), ops.fill_values(dtype)
+    return all(fill.dtype.kind == "f" and (fill != fill or fill in known) for fill in fills)
 
 
 def result_metadata(

@@ -19,6 +19,7 @@ from remapgpu.grids import targets
 from remapgpu.grids.frames import Frames
 from remapgpu.labeled import blocks, truncation
 from remapgpu.labeled.columns import Term
+from remapgpu.labeled.coordinates import is_chunked
 from remapgpu.labeled.fields import Field, inputs
 from remapgpu.labeled.options import Options
 from remapgpu.runtime import cache, threads
@@ -30,7 +31,7 @@ Chunks = dict[Hashable, tuple[int, ...]]
 
 
 def remap_lazily(groups: Sequence[tuple[Field, ...]], options: Options) -> dict[Hashable, Any]:
-    truncation.check_graphs(each.data for group in groups for each in inputs(group) if each.chunks is not None)
+    truncation.check_graphs(each.data for group in groups for each in inputs(group) if is_chunked(each))
     graph = _Graph(options)
     return {field.name: array for group in groups for field, array in zip(group, graph.remap(group), strict=True)}
 
@@ -140,13 +141,14 @@ class _Graph:
     def _chunks(self, field: Field) -> Chunks:
         """Whole columns and horizontal axes, and the other chunks as they were, but split where they would grow."""
         variable, whole = field.variable, field.whole_dims
-        old = dict(zip(variable.dims, variable.chunks or [(size,) for size in variable.shape], strict=True))
+        chunks = variable.data.chunks if is_chunked(variable) else None
+        old = dict(zip(variable.dims, chunks or [(size,) for size in variable.shape], strict=True))
         row_bytes = max(math.prod(field.recipe.target.shape), field.recipe.n_source) * field.result_dtype.itemsize
         if field.column:
             row_bytes *= max(variable.sizes[field.column.dim], len(field.column.levels.values))
         largest = {dim: max(old[dim]) for dim in field.other_dims if dim not in whole}
         # A chunk that the user made this large already is theirs to keep.
-        theirs = math.prod(map(max, old.values())) * variable.dtype.itemsize if variable.chunks else 0
+        theirs = math.prod(map(max, old.values())) * variable.dtype.itemsize if chunks else 0
         steps = slab_shape(list(largest.values()), max(self.chunk_bytes, theirs) // row_bytes)
         cut = {dim: _split(old[dim], step) for dim, step in zip(largest, steps, strict=True)}
         return {dim: cut.get(dim, (sum(sizes),)) for dim, sizes in old.items()}
@@ -155,7 +157,7 @@ class _Graph:
 def _chunked(variable: Any, chunks: Chunks) -> Any:
     """Axes that `chunks` doesn't name are whole."""
     wanted = tuple(chunks.get(dim, (size,)) for dim, size in zip(variable.dims, variable.shape, strict=True))
-    if variable.chunks is None:
+    if not is_chunked(variable):
         variable = variable.to_base_variable().chunk(dict(zip(variable.dims, wanted, strict=True)))
     return variable.data if variable.data.chunks == wanted else variable.data.rechunk(wanted)
 

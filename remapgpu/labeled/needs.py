@@ -1,6 +1,7 @@
 """What each variable's result depends on, for callers that remap a file a piece at a time."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Set
+from functools import cache
 from typing import NamedTuple
 
 from remapgpu.errors import RemapError
@@ -19,25 +20,29 @@ class Needs(NamedTuple):
     """The (east, north) pair that it is in, or its own name alone if it holds both."""
 
 
-def needs(variables: Variables, options: Options) -> dict[Hashable, Needs]:
-    """The needs of every variable. No field is read."""
+def needs(variables: Variables, options: Options, names: Iterable[Hashable]) -> dict[Hashable, Needs]:
+    """The needs of some variables. No field is read, and one that they don't need can't stop them by its own fault."""
     check_names(variables, options)
-    found = dict.fromkeys(variables, Needs())
-    for vector in vectors.find(variables, options):
-        for name in vector.names:
-            found[name] = Needs(frozenset(vector.names), frozenset({vector.dim} - {None}), vector.names)
-    if options.levels:
-        columns = Columns(variables, options)
-        for name, variable in variables.items():
-            is_field = name not in columns.describing and (
-                columns.is_single or columns.horizontal_axes & set(variable.dims)
-            )
-            if is_field and (column := columns.of(name, variable.dims)):
-                below = underground.find(columns, name, name, column)
-                names = column.names | {term.name for term in (below.terms if below else ())} - {None}
-                whole = {dim for each in (name, *names) for dim in variables[each].dims} & columns.axes
-                found[name] = Needs(found[name].variables | names, found[name].whole_dims | whole, found[name].vector)
-    return {name: _closed(name, found) for name in found}
+    in_vector = {name: vector for vector in vectors.find(variables, options) for name in vector.names}
+    columns = Columns(variables, options) if options.levels else None
+
+    @cache
+    def direct(name: Hashable) -> Needs:
+        pair, dim, _ = in_vector.get(name, vectors.Vector(()))
+        others, whole = _of_levels(columns, name) if columns else (set(), set())
+        return Needs(frozenset({*pair, *others}), frozenset({dim, *whole} - {None}), pair)
+
+    return {name: _closed(name, direct) for name in names}
+
+
+def _of_levels(columns: Columns, name: Hashable) -> tuple[Set[Hashable], Set[Hashable]]:
+    dims = columns.variables[name].dims
+    is_field = name not in columns.describing and (columns.is_single or columns.horizontal_axes & set(dims))
+    if not (is_field and (column := columns.of(name, dims))):
+        return set(), set()
+    below = underground.find(columns, name, name, column)
+    names = column.names | {term.name for term in (below.terms if below else ())} - {None}
+    return names, {dim for each in (name, *names) for dim in columns.variables[each].dims} & columns.axes
 
 
 def check_names(variables: Variables, options: Options) -> None:
@@ -48,9 +53,9 @@ def check_names(variables: Variables, options: Options) -> None:
             raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Pass a Dataset that does.")
 
 
-def _closed(name: Hashable, direct: dict[Hashable, Needs]) -> Needs:
+def _closed(name: Hashable, direct: Callable[[Hashable], Needs]) -> Needs:
     reached = {name}
-    while more := {other for each in reached for other in direct[each].variables} - reached:
+    while more := {other for each in reached for other in direct(each).variables} - reached:
         reached |= more
-    whole = frozenset().union(*(direct[each].whole_dims for each in reached))
-    return Needs(frozenset(reached - {name}), whole, direct[name].vector)
+    whole = frozenset().union(*(direct(each).whole_dims for each in reached))
+    return Needs(frozenset(reached - {name}), whole, direct(name).vector)

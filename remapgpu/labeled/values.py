@@ -10,6 +10,7 @@ from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import as_array, is_on_device
 from remapgpu.labeled import blocks
 from remapgpu.labeled.columns import Term
+from remapgpu.labeled.coordinates import is_chunked
 from remapgpu.labeled.fields import Field, Slab, inputs, together
 from remapgpu.labeled.options import Options
 from remapgpu.runtime.slabs import slabs
@@ -25,7 +26,7 @@ def remap(fields: Sequence[Field], options: Options) -> dict[Hashable, Any]:
     lazy: list[Group] = []
     eager: list[Group] = []
     for group in together(fields):
-        (lazy if any(each.chunks is not None for each in inputs(group)) else eager).append(group)
+        (lazy if any(is_chunked(each) for each in inputs(group)) else eager).append(group)
     # Counting what is on the device too would refuse only jobs past both memories.
     on_host = (field for group in eager for field in group if not is_on_device(field.variable._data))
     dispatch.require_memory(sum(math.prod(field.result_shape) * field.result_dtype.itemsize for field in on_host))

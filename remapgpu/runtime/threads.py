@@ -47,21 +47,33 @@ def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
         for item in items:
             work(item)
         return
+
+    def alone(item: Item) -> None:
+        with limit(1):
+            work(item)
+
+    share(alone, items, _pool(), count())
+
+
+def share(work: Callable[[Item], object], items: Sequence[Item], pool: ThreadPoolExecutor, threads: int) -> None:
+    """Work through the items on this thread, joined by those of `pool` as they fall idle, up to `threads` in all."""
     pending = iter(list(items))
 
     def drain() -> None:
-        with limit(1):
-            try:
-                for item in pending:
-                    work(item)
-            finally:
-                list(pending)
+        try:
+            for item in pending:
+                work(item)
+        finally:
+            list(pending)
 
-    helpers = [_pool().submit(drain) for _ in range(min(count(), len(items)) - 1)]
+    helpers = []
     try:
+        for _ in range(min(threads, len(items)) - 1):
+            helpers.append(pool.submit(drain))
         drain()
     finally:
-        # The work writes through raw addresses, so none may outlive the caller's arrays.
+        list(pending)
+        # The work writes through raw addresses and descriptors, so none may outlive the caller's arrays and files.
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error

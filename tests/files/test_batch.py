@@ -41,7 +41,8 @@ def test_weights_are_built_once_for_each_grid(monkeypatch):
 
 
 def test_selection():
-    remapgpu.convert("run/a.nc", "out.nc", vars=["T", "PRECT"], exclude=["hyai", "absent"])
+    (outcome,) = remapgpu.convert("run/a.nc", "out.nc", vars=["T", "PRECT"], exclude=["hyai", "sst"])
+    assert outcome.notes == ("There is no 'sst' to exclude. Did you mean 'SST'?",)
     expected = load("run/a.nc").remap.to_grid()
     others = [name for name in expected if expected[name].attrs.get("remap_method") and name not in ("T", "PRECT")]
     assert_same_values(load("out.nc"), expected.drop_vars([*others, "hyai"]))

@@ -85,6 +85,19 @@ def test_slabs_that_do_not_divide_their_axes(paths, format, order, small_slabs):
         assert after["T"].filters()["complevel"] == 2
 
 
+def test_string_attributes_stay_strings_and_characters_characters(paths):
+    source, output = paths
+    with netCDF4.Dataset(write(source, format="NETCDF4"), "a") as file:
+        for owner in file, file["T"], file["hyam"], file.createGroup("notes"):
+            owner.setncattr_string("string", "café")
+            owner.characters = "sixteen of these"
+    remapgpu.convert(source, output)
+    with h5py.File(output) as file:
+        for name in "/", "T", "hyam", "notes":
+            assert file[name].attrs["string"].tolist() == ["café"]
+            assert file[name].attrs["characters"] == b"sixteen of these"
+
+
 def test_big_endian_and_partly_written_variables(paths):
     source, output = paths
     write(source, format="NETCDF4")

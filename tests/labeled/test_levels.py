@@ -343,7 +343,10 @@ def test_a_bare_array_has_no_levels():
 def test_a_variable_with_its_needs_gives_the_whole_datasets_result():
     data = history().assign(U=lambda d: d["T"] + 1, V=lambda d: d["Q"] - 1)
     keywords = {"plev": [50000, 105000], "extrapolate": "ecmwf"}
-    found, remapper = needs(data.variables, Options(**keywords)), remapgpu.Remapper(data, GRID, **keywords)
+    found, remapper = (
+        needs(data.variables, Options(**keywords), data.variables),
+        remapgpu.Remapper(data, GRID, **keywords),
+    )
     assert found["Z3"].variables == {"T", "PS", "PHIS", "hyam", "hybm", "P0", "lev"}
     assert (found["FLUX"].whole_dims, found["V"].vector, found["PS"].variables) == ({"ilev"}, ("U", "V"), set())
     for name in ("Z3", "FLUX", "V", "PS"):

@@ -24,6 +24,7 @@ from remapgpu.weights.model import SPARE_WIDTH, Spare, Weights
 
 VOID_SLOT = 0
 """Always holds NaN, and stands for absent columns. Real columns start at slot `source_run`."""
+_TARGETS_A_THREAD = 1 << 14
 
 
 class TileShape(NamedTuple):
@@ -143,7 +144,9 @@ def cut(weights: Weights, shape: TileShape) -> Tiles:
         slot_of_run = np.empty(weights.n_source // shape.source_run + 1, np.int32)
         fill(span.start, span.stop, shape, weights.n_source, sparse, group_targets, slot_of_run, tiles)
 
-    threads.for_spans(fill_tiles, n_tiles, max(-(-n_tiles // threads.count()), 16))
+    threads.for_spans(
+        fill_tiles, n_tiles, -(-n_tiles // min(threads.count(), weights.n_target // _TARGETS_A_THREAD + 1))
+    )
     return tiles
 
 
@@ -299,32 +302,34 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
             tiles.spare_slots,
             tiles.spare_weights,
         )
+        # Unsigned indices are spared the test for a negative one, which doubled the time.
         run, interleave, members = shape.source_run, shape.interleave, shape.members
         for tile in range(first_tile, end_tile):
             for n in range(source_starts[tile], source_starts[tile + 1]):
                 # Rounding up finds the true number of a last run that has stepped back.
                 slot_of_run[(sources[n] + run - 1) // run] = (n - source_starts[tile] + 1) * run - sources[n]
             for group in range(group_starts[tile], group_starts[tile + 1]):
-                lane, first = group % interleave, firsts[group // interleave]
+                lane, first = group & interleave - 1, firsts[np.uint32(group) // np.uint32(interleave)]
+                end = firsts[np.uint32(group) // np.uint32(interleave) + 1]
                 s = stencil[group_targets[group, 0]]
                 width = starts[s + 1] - starts[s]
-                for k in range((firsts[group // interleave + 1] - first) // interleave):
-                    column = columns[starts[s] + (k if k < width else 0)]
+                for k in range(np.int64(np.uint32(end - first) // np.uint32(interleave))):
+                    column = columns[np.uint64(starts[s] + (k if k < width else 0))]
                     slot = slot_of_run[np.uint32(column) // np.uint32(run)] + column if column >= 0 else VOID_SLOT
-                    slots[entry(first, lane, k, interleave)] = slot
+                    slots[np.uint64(entry(first, lane, k, interleave))] = slot
                 repairable = len(spare_values) > 0
                 for member in range(members):
-                    target = group_targets[group, member]
-                    signed = sparing = False
+                    target = np.uint32(group_targets[group, member])
+                    start, signed, sparing = value_starts[target], False, False
                     for k in range(width):
-                        weight = values[value_starts[target] + k]
-                        weights[member_entry(first, lane, k, member, interleave, members)] = weight
+                        weight = values[np.uint64(start + k)]
+                        weights[np.uint64(member_entry(first, lane, k, member, interleave, members))] = weight
                         signed |= weight < -NEGLIGIBLE
                         sparing |= abs(weight) <= NEGLIGIBLE
                     repairable |= sparing or not signed
                     for k in range(SPARE_WIDTH if len(spare_values) else 0):
-                        at = member_entry((group - lane) * SPARE_WIDTH, lane, k, member, interleave, members)
-                        spare_slots[at] = slots[entry(first, lane, spare_places[target, k], interleave)]
+                        at = np.uint64(member_entry((group - lane) * SPARE_WIDTH, lane, k, member, interleave, members))
+                        spare_slots[at] = slots[np.uint64(entry(first, lane, spare_places[target, k], interleave))]
                         spare_weights[at] = spare_values[target, k]
                 tiles.repairable[group] = repairable
 

@@ -99,7 +99,7 @@ class _Graph:
             lengths[task.steps.level_axis] = len(field.column.levels.values)
         names = [each.name for each in arrays]
         result = da.blockwise(
-            *(task, result_indices, self._key(field.recipe), None, self._key(field.frames), None),
+            *(task, result_indices, self._key(field.recipe), (), *((self._key(field.frames), ()) if field.frames else (None, None))),
             *(part for array in arrays for part in (array, indices)),
             name=f"remap-{cache.token(names, field.recipe.token, field.frames and field.frames.token, task)}",
             new_axes=across | stack,
@@ -110,10 +110,12 @@ class _Graph:
         )
         return [result[n].astype(each.result_dtype) for n, each in enumerate(group)] if stack else [result]
 
-    def _key(self, shared: Recipe | Frames | None) -> Any:
-        if shared is not None and shared.token not in self.keys:
-            self.keys[shared.token] = dask.delayed(shared, name=f"remap-recipe-{shared.token}", traverse=False)
-        return shared and self.keys[shared.token]
+    def _key(self, shared: Recipe | Frames) -> Any:
+        """As an array of no axes. A Delayed would double the time to build each field's layer."""
+        name = f"remap-recipe-{shared.token}"
+        if name not in self.keys:
+            self.keys[name] = da.Array({(name,): shared}, name, (), meta=np.empty((), object))
+        return self.keys[name]
 
     def _terms(self, field: Field, terms: Sequence[Term], chunks: Chunks) -> list[Any]:
         cut = {dim: sizes for dim, sizes in chunks.items() if dim not in field.whole_dims}

@@ -84,5 +84,6 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def for_spans(work: Callable[[slice], object], length: int, step: int = 1 << 15) -> None:
-    for_each(work, spans(length, step))
+def for_spans(work: Callable[[slice], object], length: int, step: int | None = None) -> None:
+    """By default the spans suit work of about a microsecond an item, and are even where they are few."""
+    for_each(work, spans(length, step or min(max(-(-length // count()), 1 << 12), 1 << 15)))

@@ -1,5 +1,6 @@
 """What the benchmarks share: workloads, timers and the table."""
 
+import ctypes
 import os
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ import numpy as np
 from tests.support import ROOT, cube, on_grid
 
 LEVELS = 72
+_LIBC = ctypes.CDLL(None)
 
 
 class Workload(NamedTuple):
@@ -59,6 +61,8 @@ def seconds(*calls, repeats=5):
             result = call()
             taken.append(time.perf_counter() - start)
             del result
+            # Or glibc would hand some calls, and not others, pages that are already mapped.
+            _LIBC.malloc_trim(0)
     medians = [statistics.median(taken[1:]) for taken in times]
     return medians if len(calls) > 1 else medians[0]
 

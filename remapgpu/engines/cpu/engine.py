@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
@@ -21,10 +22,12 @@ from remapgpu.weights.recipe import Recipe
 # more, where targets are taken in order: on Zen 3 the large tile gains 5%, and on Sapphire Rapids it loses 25%.
 _RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
 _ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
-# A task reuses each tile's weights for this many rows. More would touch more fresh pages than stay cached.
+# A task reuses each tile's weights for about this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
 _STREAMING_BYTES = 8 << 20
+_SPLIT_TARGETS = 1 << 15
+_HUGE_PAGE_BYTES = 2 << 20
 
 _local = threading.local()
 
@@ -59,10 +62,14 @@ def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], mi
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that starts on a cache line. NumPy's start 16 bytes in, which splits every vector store."""
+    """An array that starts on a cache line. NumPy's start 16 bytes in, which splits every vector store.
+
+    A large one lies on whole huge pages. The small pages at its ends would take as long to fault in as 20 MB of those.
+    """
     size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + LINE_BYTES, np.uint8)
-    skip = -_address(memory) % LINE_BYTES
+    unit = _HUGE_PAGE_BYTES if size >= 4 * _HUGE_PAGE_BYTES else LINE_BYTES
+    memory = np.empty(size + -size % unit + unit, np.uint8)
+    skip = -_address(memory) % unit
     return memory[skip : skip + size].view(dtype).reshape(shape)
 
 
@@ -154,6 +161,18 @@ def _layout(addresses: np.ndarray, step: int, run: int, size: int) -> Layout:
 
 
 def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], levels: int, min_valid: float) -> None:
+    """Rows that fill half a vector or less are given a short one, where that repays compiling its kernel."""
+    most, n_rows = LINE_BYTES // plan.tiles.weights.itemsize, addresses.shape[1]
+    odd, streams = n_rows % most, n_rows * plan.n_target * plan.tiles.weights.itemsize > _STREAMING_BYTES
+    is_split = levels == 1 and most < n_rows < 8 * most and 0 < odd <= most // 2 and plan.n_target >= _SPLIT_TARGETS
+    parts = np.split(addresses, [n_rows - odd], axis=1) if is_split else [addresses]
+    tasks = [task for part in parts for task in _tasks(plan, part, steps, levels, min_valid, streams)]
+    threads.for_each(lambda task: task(), tasks)
+
+
+def _tasks(
+    plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], levels: int, min_valid: float, streams: bool
+) -> list[Callable[[], None]]:
     dtype, shape = plan.tiles.weights.dtype, plan.shape
     rows = _into_vectors(addresses.shape[1], levels, LINE_BYTES // dtype.itemsize)
     sources, results, length = addresses[0, rows], addresses[1, rows], rows.shape[-1]
@@ -171,14 +190,13 @@ def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], l
         target_run=shape.target_run,
         source_layout=_layout(sources, steps[0], shape.source_run, dtype.itemsize),
         target_layout=writing,
-        streams=writing == Layout.POINT_LAST and aligned and rows.size * row_bytes > _STREAMING_BYTES,
+        streams=writing == Layout.POINT_LAST and aligned and streams,
     )
     kernel, least_share = specialised(variant), dtype.type(ops.least_valid_share(min_valid))
     burst_bytes = length * BURST_BYTES
     stage_bytes, result_bytes = (count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results))
 
-    def run(piece: tuple[slice, slice]) -> None:
-        fields, span = piece
+    def run(fields: slice, span: slice) -> None:
         burst = _scratch(burst_bytes + stage_bytes + result_bytes)
         stage = burst + burst_bytes
         kernel(
@@ -187,9 +205,10 @@ def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], l
             *(stage, stage + stage_bytes, burst, plan.has_void, least_share),
         )
 
-    slabs, n_tiles = threads.spans(len(rows), -(-_ROWS_A_TASK // rows[0].size)), len(plan.tiles.group_starts) - 1
-    cuts = min(n_tiles, -(-4 * threads.count() // len(slabs)))
-    threads.for_each(run, [(slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))])
+    n_slabs, n_tiles = max(round(rows.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1
+    slabs = threads.spans(len(rows), -(-len(rows) // n_slabs))
+    cuts = min(n_tiles, -(-(4 * threads.count() - 3) // len(slabs)))
+    return [partial(run, slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))]
 
 
 def _address(array: np.ndarray) -> int:

@@ -14,6 +14,8 @@ LOG, STAGGERED, CELLS, HOLD, EXTEND, HAS_GROUND, HAS_LID = (1 << bit for bit in 
 
 # A target this share of a layer beyond the end of a column is on its end: single precision can't tell.
 _ROUNDING = 1e-5
+# Ten terms are exact to the last digit this far, which is a layer whose pressures differ by 40%.
+_SERIES_REACH = 0.17
 
 
 @helper
@@ -30,7 +32,7 @@ def _column(operand: Any, index: Any) -> Any:
 
 @helper
 def _at(column: Any, level: int) -> Any:
-    return column[0][column[1] + level * column[2]]
+    return column[0][np.uint64(column[1] + level * column[2])]
 
 
 @helper
@@ -42,12 +44,27 @@ def _coordinate(terms: Any, level: int, fills: Any) -> float:
 
 
 @helper
+def _atanh(z: float) -> float:
+    """Half of log((1 + z) / (1 - z)). Summed in pairs, the series takes a quarter of the time of a logarithm."""
+    s = z * z
+    s2 = s * s
+    s4 = s2 * s2
+    low = (1 + s * (1 / 3)) + s2 * (1 / 5 + s * (1 / 7))
+    middle = (1 / 9 + s * (1 / 11)) + s2 * (1 / 13 + s * (1 / 15))
+    return z * (low + s4 * (middle + s4 * (1 / 17 + s * (1 / 19))))
+
+
+@helper
 def _fraction(target: float, below: float, above: float, flags: int) -> float:
     """How far up a layer the target lies. A layer of no thickness has no slope to extend."""
     if below == above:
         return 0.0 if target == below else -math.inf if target > below else math.inf
     if flags & LOG and above > 0:
-        return math.log(target / below) / math.log(above / below)
+        part, whole = (target - below) / (target + below), (above - below) / (above + below)
+        if max(abs(part), abs(whole)) < _SERIES_REACH:
+            return _atanh(part) / _atanh(whole)
+        # LLVM would call a plain log ahead of the test, needed or not.
+        return math.log1p((target - below) / below) / math.log1p((above - below) / below)
     return (target - below) / (above - below)
 
 
@@ -95,22 +112,26 @@ def locate_column(
     extends = flags & EXTEND != 0 and last - first == n_levels - 1
 
     least = below = _coordinate(terms, bottom, fills)
-    n, has_gap = 0, False
+    n, target, has_gap = 0, targets[0], False
     for layer in range(max(layers, 1)):
         value = _coordinate(terms, bottom + up * min(layer + 1, last - first), fills)
-        has_gap = has_gap or math.isnan(value)
+        has_gap |= math.isnan(value)
         above = (least + min(least, value)) / 2 if staggered else min(least, value)
         least = min(least, value)
-        while n < n_targets and (targets[n] >= above or layer >= layers - 1):
-            fraction = _fraction(targets[n], below, above, flags)
+        reach = above if layer < layers - 1 else -math.inf
+        while target >= reach:
+            # Far outside the column, only an extension needs to know how far.
+            is_far = not extends and abs(2 * target - below - above) > 2 * (below - above)
+            fraction = _fraction(target, below, above, 0 if is_far else flags)
             height = layer + fraction
             if not extends or math.isinf(fraction):
                 height = min(max(height, inset), layers - inset)
             is_outside = abs(fraction - 0.5) > 0.5 + _ROUNDING and flags & (HOLD | EXTEND) == 0
-            if is_outside and not _is_enclosed(targets[n], below, above, limits, flags):
+            if is_outside and not _is_enclosed(target, below, above, limits, flags):
                 height = math.nan
-            places[start + slots[n] * stride] = origin + up * height - inset
+            places[np.uint64(start + slots[np.uint64(n)] * stride)] = origin + up * height - inset
             n += 1
+            target = targets[np.uint64(n)] if n < n_targets else math.nan
         below = above
     if has_gap:
         for n in range(n_targets):

@@ -17,6 +17,7 @@ from remapgpu.engines.arrays import (
     working_dtype,
 )
 from remapgpu.engines.cpu import engine as cpu
+from remapgpu.engines.pairs import Pair
 from remapgpu.errors import RemapError
 from remapgpu.runtime import cache, memory, threads
 from remapgpu.weights.model import ABSENT
@@ -79,6 +80,27 @@ def remap(recipe: Recipe, jobs: Sequence[Job], backend: str, min_valid: float) -
         for n, result in zip(numbers, _remap_floats(recipe, alike, dtype, engine, min_valid), strict=True):
             results[n] = _deliver(result, jobs[n], result_dtype(recipe, jobs[n].array.dtype))
     return results
+
+
+def remap_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
+    """Fill the pair's outs, which may be anywhere and of any float type, by the engine of its arrays."""
+    (first, _), axis, dtype = pair.arrays, pair.axis, pair.forward.dtype
+    if not first.size:
+        return
+    xp, arrays = module_of(first), [each.astype(dtype, copy=False) for each in pair.arrays]
+    if arrays[0].strides != arrays[1].strides:
+        arrays = [xp.ascontiguousarray(each) for each in arrays]
+    are_direct = all(out.dtype == dtype and is_on_device(out) == is_on_device(first) for out in pair.outs)
+    results = pair.outs if are_direct else [xp.empty(out.shape, dtype) for out in pair.outs]
+    flat = [each.reshape(*first.shape[:axis], -1, *first.shape[axis + 1 :]) for each in results]
+    if is_on_device(first):
+        from remapgpu.engines.cuda import pairs
+
+        pairs.apply(recipe, pair._replace(arrays=arrays, outs=flat), min_valid)
+    else:
+        cpu.apply_to_pair(recipe, pair._replace(arrays=arrays, outs=flat), min_valid)
+    for out, result in zip(pair.outs, results, strict=True):
+        copy_into(out, result)
 
 
 def _check(recipe: Recipe, job: Job) -> None:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from remapgpu.engines import choice, dispatch, mixing, ops
+from remapgpu.engines import choice, dispatch, ops
 from remapgpu.engines.arrays import as_array, copy_into, is_on_device, module_of, to_host, working_dtype
 from remapgpu.engines.cpu.engine import empty
+from remapgpu.engines.pairs import Pair
 from remapgpu.grids.frames import Frames
 from remapgpu.runtime import cache
 from remapgpu.runtime.slabs import slabs
@@ -25,7 +26,7 @@ from remapgpu.weights.recipe import Recipe
 # What lies between two steps should still be in the last-level cache, yet fill the CPU engine's vectors.
 _BETWEEN_BYTES = 24 << 20
 _LEAST_ROWS = 16
-_BETWEEN_DEVICE_BYTES = 2 << 30
+_BETWEEN_DEVICE_BYTES = 1 << 30
 _KEPT_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
 _COLUMNS_SEEN = 256
@@ -111,46 +112,63 @@ class _Scratch:
 
 def _remap_in_steps(recipe: Recipe, blocks: Sequence[Block], backend: str, min_valid: float) -> None:
     scratch = vars(_local).pop("scratch", None) or _Scratch()
-    for batch in _batches(recipe, blocks):
-        scratch.taken = 0
-        engine = choice.choose(backend, [block.values[0] for block in batch])
+    engine = choice.choose(backend, [block.values[0] for block in blocks])
+    for batch in _batches(recipe, blocks, engine):
+        scratch.taken, scalars = 0, []
         with _device_of(batch[0].values[0]):
-            jobs, unmixed = zip(*(_before(recipe, block, engine, min_valid, scratch) for block in batch), strict=True)
-            if recipe.target.shape:
-                results = dispatch.remap(recipe, jobs, engine, min_valid)
-            else:
-                results = [job.array.squeeze(job.axis) for job in jobs]
-            for block, result, flags in zip(batch, results, unmixed, strict=True):
-                _after(block, result, flags, scratch)
+            for block in batch:
+                arrays = _on_new_levels(block, engine, min_valid, scratch)
+                if block.frames:
+                    dispatch.remap_pair(recipe, _pair(block, block.frames, arrays), min_valid)
+                else:
+                    scalars.append(dispatch.Job(arrays[0], block.steps.axis, block.outs[0]))
+            _remap_scalars(recipe, scalars, engine, min_valid)
     if sum(map(len, scratch.buffers.values())) <= _KEPT_BYTES:
         _local.scratch = scratch
 
 
-def _batches(recipe: Recipe, blocks: Sequence[Block]) -> Iterator[list[Block]]:
-    """Blocks cut up, and those on the host put together, to the size that suits the cache."""
+def _remap_scalars(recipe: Recipe, jobs: Sequence[dispatch.Job], engine: str, min_valid: float) -> None:
+    if recipe.target.shape:
+        direct = [job if job.out.dtype == job.array.dtype else job._replace(out=None) for job in jobs]
+        results = dispatch.remap(recipe, direct, engine, min_valid)
+    else:
+        results = [job.array.squeeze(job.axis) for job in jobs]
+    for job, result in zip(jobs, results, strict=True):
+        copy_into(job.out, result)
+
+
+def _batches(recipe: Recipe, blocks: Sequence[Block], engine: str) -> Iterator[list[Block]]:
+    """Blocks cut up or put together, so that what lies between two steps has the size that suits the engine."""
     batch: list[Block] = []
     held = 0
     for block in blocks:
-        steps, shape = block.steps, list(block.values[0].shape)
-        row_bytes = recipe.n_source * block.outs[0].dtype.itemsize
-        if block.frames:
-            row_bytes += math.prod(recipe.target.shape) * block.outs[0].dtype.itemsize
+        steps, shape, size = block.steps, list(block.values[0].shape), block.outs[0].dtype.itemsize
+        if steps.level_axis is None and engine == "cpu":
+            yield [block]
+            continue
+        row_bytes = recipe.n_source * size * len(block.values)
+        if block.frames and engine == "cuda":
+            row_bytes += 3 * (recipe.n_source + math.prod(recipe.target.shape)) * size
         if steps.level_axis is not None:
             shape[steps.level_axis] = block.places.shape[steps.level_axis]
         shape[steps.axis] = 1
         cut = min(axis for axis in (steps.axis, steps.level_axis, steps.component_axis) if axis is not None)
-        rows = max(math.prod(shape[cut:]), 1) * (3 if block.frames else 1)
-        on_device = is_on_device(block.values[0])
-        most = max((_BETWEEN_DEVICE_BYTES if on_device else _BETWEEN_BYTES) // row_bytes, _LEAST_ROWS)
-        for slab in slabs(shape[:cut], most // rows):
+        rows = max(math.prod(shape[cut:]), 1)
+        most = max((_BETWEEN_DEVICE_BYTES if engine == "cuda" else _BETWEEN_BYTES) // row_bytes, _LEAST_ROWS)
+        pieces = list(slabs(shape[:cut], most // rows))
+        for slab in pieces:
             size = rows * row_bytes * math.prod(each.stop - each.start for each in slab)
-            if batch and (held + size > most * row_bytes or on_device or is_on_device(batch[0].values[0])):
+            if batch and (held + size > most * row_bytes or _home(block) != _home(batch[0])):
                 yield batch
                 batch, held = [], 0
-            batch.append(_part(block, slab))
+            batch.append(_part(block, slab) if len(pieces) > 1 else block)
             held += size
     if batch:
         yield batch
+
+
+def _home(block: Block) -> Any:
+    return block.values[0].device if is_on_device(block.values[0]) else None
 
 
 def _part(block: Block, slab: tuple[slice, ...]) -> Block:
@@ -165,22 +183,26 @@ def _part(block: Block, slab: tuple[slice, ...]) -> Block:
     )
 
 
-def _before(recipe: Recipe, block: Block, engine: str, min_valid: float, scratch: _Scratch) -> tuple[dispatch.Job, Any]:
-    """The horizontal step's job, and for a vector the rows that haven't been turned."""
-    steps, arrays = block.steps, [_moved(each, engine) for each in block.values]
+def _on_new_levels(block: Block, engine: str, min_valid: float, scratch: _Scratch) -> list[Any]:
+    arrays, axis = [_moved(each, engine) for each in block.values], block.steps.level_axis
     make = module_of(arrays[0]).empty if engine == "cuda" else scratch.empty
-    if steps.level_axis is not None:
-        arrays = [_on_levels(each, block, steps.level_axis, engine, min_valid, make) for each in arrays]
-    if block.frames is None:
-        out = block.outs[0] if block.outs[0].dtype == arrays[0].dtype else None
-        return dispatch.Job(arrays[0], steps.axis, out), None
-    dtype = working_dtype(np.result_type(*(each.dtype for each in arrays)))
-    arrays = _components(arrays, steps.component_axis)
-    cartesian = make((3, *arrays[0].shape), dtype)
-    unmixed = _are_magnitudes(arrays, steps)
-    mixing.mix(_matrices(block.frames, True, cartesian), arrays, list(cartesian), steps.axis, unmixed)
-    across = make(dispatch.result_shape(recipe, cartesian.shape, steps.axis + 1), dtype)
-    return dispatch.Job(cartesian, steps.axis + 1, across), unmixed
+    return arrays if axis is None else [_on_levels(each, block, axis, engine, min_valid, make) for each in arrays]
+
+
+def _pair(block: Block, frames: Frames, arrays: Sequence[Any]) -> Pair:
+    axis, component_axis = block.steps.axis, block.steps.component_axis
+    dtype, arrays = working_dtype(np.result_type(*(each.dtype for each in arrays))), _components(arrays, component_axis)
+    if component_axis is not None and component_axis > axis:
+        component_axis += len(frames.target.shape) - 1
+    xp = module_of(arrays[0])
+    matrices = cache.shared.get(
+        (frames.token, dtype, _device_number(arrays[0])),
+        lambda: [
+            xp.asarray(np.ascontiguousarray(each(), dtype)) for each in (frames.to_cartesian, frames.from_cartesian)
+        ],
+    )
+    outs = _components(block.outs, component_axis)
+    return Pair(arrays, axis, outs, matrices[0], matrices[1], _are_magnitudes(arrays, block.steps))
 
 
 def _are_magnitudes(pair: Sequence[Any], steps: Steps) -> Any:
@@ -212,34 +234,8 @@ def _on_levels(values: Any, block: Block, axis: int, engine: str, min_valid: flo
     return result
 
 
-def _after(block: Block, result: Any, unmixed: Any, scratch: _Scratch) -> None:
-    if block.frames is None:
-        copy_into(block.outs[0], result)
-        return
-    axis, component_axis = block.steps.axis, block.steps.component_axis
-    if component_axis is not None and component_axis > axis:
-        component_axis += len(block.frames.target.shape) - 1
-    outs = _components(block.outs, component_axis)
-    make = module_of(result).empty if is_on_device(result) else scratch.empty
-    written = [
-        out
-        if out.flags.c_contiguous and out.dtype == result.dtype and is_on_device(out) == is_on_device(result)
-        else make(out.shape, result.dtype)
-        for out in outs
-    ]
-    mixing.mix(_matrices(block.frames, False, result), list(result), written, axis, unmixed)
-    for each, out in zip(written, outs, strict=True):
-        copy_into(out, each)
-
-
 def _components(arrays: Sequence[Any], axis: int | None) -> list[Any]:
     return list(arrays) if axis is None else [arrays[0][(slice(None),) * axis + (slice(n, n + 1),)] for n in (0, 1)]
-
-
-def _matrices(frames: Frames, to_cartesian: bool, like: Any) -> Any:
-    xp, build = module_of(like), frames.to_cartesian if to_cartesian else frames.from_cartesian
-    key = frames.token, to_cartesian, like.dtype, _device_number(like)
-    return cache.shared.get(key, lambda: xp.asarray(np.ascontiguousarray(build(), like.dtype)))
 
 
 def _device_number(array: Any) -> int | None:

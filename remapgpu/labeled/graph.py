@@ -99,7 +99,13 @@ class _Graph:
             lengths[task.steps.level_axis] = len(field.column.levels.values)
         names = [each.name for each in arrays]
         result = da.blockwise(
-            *(task, result_indices, self._key(field.recipe), (), *((self._key(field.frames), ()) if field.frames else (None, None))),
+            *(
+                task,
+                result_indices,
+                self._key(field.recipe),
+                (),
+                *((self._key(field.frames), ()) if field.frames else (None, None)),
+            ),
             *(part for array in arrays for part in (array, indices)),
             name=f"remap-{cache.token(names, field.recipe.token, field.frames and field.frames.token, task)}",
             new_axes=across | stack,

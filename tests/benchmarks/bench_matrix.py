@@ -1,6 +1,7 @@
-"""Every grid kind x method x levels x vectors x missing data, through each interface, at sizes that nothing is tuned to.
+"""Every grid kind x method x levels x vectors x missing data, through each interface, at sizes not tuned to.
 
-A case's figure is its time for each byte of input and output, over that of the main case through the same interface.
+A case's figure is its time for each byte of input and output, over that of its main case through the same interface.
+There are two of those, both np4 and bounded: one stays on its levels and one goes to new ones.
 The command runs in this process, since its start-up would hide every difference.
 """
 
@@ -123,7 +124,7 @@ def timed(data, path, keywords, repeats):
 
 
 def cases(backend, size, kinds):
-    """The name of each case with its times, the main case first."""
+    """The name of each case with its times, the main cases first."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "in.nc"
         for name, vectors, missing in product(kinds, (False, True), (False, True)):
@@ -140,12 +141,23 @@ def cases(backend, size, kinds):
 
 def report(backend, size, kinds=tuple(KINDS)):
     times = dict(cases(backend, size, kinds))
-    for interface, main in next(iter(times.values())).items():
-        ratios = {name: each[interface] / main for name, each in times.items()}
+    plain, to_levels = list(times.values())[:2]
+    for interface in plain:
+        ratios = {
+            name: each[interface] / (to_levels if "levels" in name else plain)[interface]
+            for name, each in times.items()
+        }
         worst, over = max(ratios, key=ratios.get), sum(ratio > LIMIT for ratio in ratios.values())
         spread = f"median {statistics.median(ratios.values()):.2f}x, {over} over; worst: {worst}"
-        case = f"{backend}, {size}, {interface}, {len(ratios)} cases"
-        row(case, spread, f"main case {1e-9 / main:.3g} GB/s", f"{ratios[worst]:.2f}x", f"{LIMIT}x", not over)
+        mains = f"{1e-9 / plain[interface]:.3g} GB/s; to levels {1e-9 / to_levels[interface]:.3g} GB/s"
+        row(
+            f"{backend}, {size}, {interface}, {len(ratios)} cases",
+            spread,
+            mains,
+            f"{ratios[worst]:.2f}x",
+            f"{LIMIT}x",
+            not over,
+        )
     return times
 
 

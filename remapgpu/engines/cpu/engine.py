@@ -5,13 +5,17 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 from remapgpu.engines import ops, tiles
-from remapgpu.engines.cpu.kernel import BURST_BYTES, Layout, Variant, specialised
+from remapgpu.engines.cpu.kernel import Layout, Variant, specialised
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
+from remapgpu.engines.cpu.moves import BURST_BYTES
+from remapgpu.engines.pairs import Pair
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
@@ -44,7 +48,17 @@ class _Plan:
     lines: np.ndarray
     n_slots: int
     n_results: int
+    n_source: int
     n_target: int
+
+
+class _Rows(NamedTuple):
+    addresses: np.ndarray
+    """Where each row begins, shaped (source or result, side of a pair, row)."""
+    steps: tuple[int, int]
+    """Between the columns of a source and of a result, in bytes."""
+    dtype: np.dtype
+    pair: Pair | None = None
 
 
 def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
@@ -56,9 +70,14 @@ def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], mi
         addresses = _row_addresses(source, result, axis)
         alike.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
     for steps, parts in alike.items():
-        addresses = np.concatenate(parts, axis=1)
-        levels = _levels(addresses[0], dtype.itemsize)
-        _apply_to_rows(_plan(recipe, dtype, level_last=levels > 1), addresses, steps, levels, min_valid)
+        _apply_to_rows(recipe, _Rows(np.concatenate(parts, axis=1)[:, None], steps, dtype), min_valid)
+
+
+def apply_to_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
+    """Its arrays have the same strides. The mixing is done in each tile, and never reaches memory."""
+    sides = [_row_addresses(*each, pair.axis) for each in zip(pair.arrays, pair.outs, strict=True)]
+    steps = pair.arrays[0].strides[pair.axis], pair.outs[0].strides[pair.axis]
+    _apply_to_rows(recipe, _Rows(np.stack(sides, axis=1), steps, pair.forward.dtype, pair), min_valid)
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -108,6 +127,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         lines=lines,
         n_slots=(int(np.diff(cut.source_starts).max()) + 1) * shape.source_run,
         n_results=int(np.diff(cut.target_starts).max()) * shape.target_run,
+        n_source=weights.n_source,
         n_target=weights.n_target,
     )
 
@@ -160,22 +180,21 @@ def _layout(addresses: np.ndarray, step: int, run: int, size: int) -> Layout:
     return Layout.POINT_LAST if step == size and min(run, addresses.shape[-1]) * size >= QUAD_BYTES else Layout.STRIDED
 
 
-def _apply_to_rows(plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], levels: int, min_valid: float) -> None:
+def _apply_to_rows(recipe: Recipe, given: _Rows, min_valid: float) -> None:
     """Rows that fill half a vector or less are given a short one, where that repays compiling its kernel."""
-    most, n_rows = LINE_BYTES // plan.tiles.weights.itemsize, addresses.shape[1]
-    odd, streams = n_rows % most, n_rows * plan.n_target * plan.tiles.weights.itemsize > _STREAMING_BYTES
-    is_split = levels == 1 and most < n_rows < 8 * most and 0 < odd <= most // 2 and plan.n_target >= _SPLIT_TARGETS
-    parts = np.split(addresses, [n_rows - odd], axis=1) if is_split else [addresses]
-    tasks = [task for part in parts for task in _tasks(plan, part, steps, levels, min_valid, streams)]
-    threads.for_each(lambda task: task(), tasks)
+    size, n_rows = given.dtype.itemsize, given.addresses.shape[-1]
+    most, levels = LINE_BYTES // size, _levels(given.addresses[0, 0], size)
+    plan = _plan(recipe, given.dtype, level_last=levels > 1)
+    is_split = levels == 1 and most < n_rows < 8 * most and 0 < n_rows % most <= most // 2
+    ends = [0, *[n_rows - n_rows % most] * (is_split and plan.n_target >= _SPLIT_TARGETS), n_rows]
+    parts = (first + _into_vectors(end - first, levels, most) for first, end in pairwise(ends))
+    threads.for_each(lambda task: task(), [task for rows in parts for task in _tasks(plan, given, rows, min_valid)])
 
 
-def _tasks(
-    plan: _Plan, addresses: np.ndarray, steps: tuple[int, int], levels: int, min_valid: float, streams: bool
-) -> list[Callable[[], None]]:
-    dtype, shape = plan.tiles.weights.dtype, plan.shape
-    rows = _into_vectors(addresses.shape[1], levels, LINE_BYTES // dtype.itemsize)
-    sources, results, length = addresses[0, rows], addresses[1, rows], rows.shape[-1]
+def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> list[Callable[[], None]]:
+    """`rows` are numbers, shaped (field, vector, lane)."""
+    (addresses, steps, dtype, pair), shape, length = given, plan.shape, rows.shape[-1]
+    sources, results = np.ascontiguousarray(addresses[..., rows].transpose(0, 2, 3, 1, 4))
     writing, row_bytes = _layout(results, steps[1], shape.target_run, dtype.itemsize), plan.n_target * dtype.itemsize
     aligned = not (row_bytes % LINE_BYTES or (results % LINE_BYTES).any())
     variant = Variant(
@@ -190,22 +209,25 @@ def _tasks(
         target_run=shape.target_run,
         source_layout=_layout(sources, steps[0], shape.source_run, dtype.itemsize),
         target_layout=writing,
-        streams=writing == Layout.POINT_LAST and aligned and streams,
+        streams=writing == Layout.POINT_LAST and aligned and addresses[0].size * row_bytes > _STREAMING_BYTES,
     )
     kernel, least_share = specialised(variant), dtype.type(ops.least_valid_share(min_valid))
-    burst_bytes = length * BURST_BYTES
-    stage_bytes, result_bytes = (count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results))
+    room = [count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results)]
+    n_parts, burst_bytes = (3 if pair else 1), length * BURST_BYTES
+    unmixed = pair.unmixed.reshape(-1)[rows].astype(dtype) if pair else None
 
     def run(fields: slice, span: slice) -> None:
-        burst = _scratch(burst_bytes + stage_bytes + result_bytes)
+        burst = _scratch(burst_bytes + n_parts * sum(room))
         stage = burst + burst_bytes
+        mixing = [pair.forward, pair.backward, unmixed[fields]] if pair and unmixed is not None else []
         kernel(
             *(plan.tiles, plan.line_starts, plan.lines, span.start, span.stop),
             *(sources[fields].ravel(), steps[0], results[fields].ravel(), steps[1]),
-            *(stage, stage + stage_bytes, burst, plan.has_void, least_share),
+            *((stage, room[0]), (stage + n_parts * room[0], room[1]), burst, plan.has_void, least_share),
+            (*(map(_address, mixing) if mixing else (0, 0, 0)), plan.n_source, plan.n_target),
         )
 
-    n_slabs, n_tiles = max(round(rows.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1
+    n_slabs, n_tiles = max(round(sources.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1
     slabs = threads.spans(len(rows), -(-len(rows) // n_slabs))
     cuts = min(n_tiles, -(-(4 * threads.count() - 3) // len(slabs)))
     return [partial(run, slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))]

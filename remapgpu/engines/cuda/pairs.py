@@ -1,23 +1,44 @@
-"""`engines.mixing` on the device: a thread for each place in a row, which keeps its matrix for a few rows."""
+"""A pair on the device: mix, remap, and mix back. A thread keeps one place's matrix for a few rows."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import cupy
 import numpy as np
 
 from remapgpu.engines import ops
+from remapgpu.engines.cuda import engine
 from remapgpu.engines.cuda.compiler import Kernel, cuda
-from remapgpu.engines.mixing import mixed
+from remapgpu.engines.pairs import Pair, mixed
+from remapgpu.weights.recipe import Recipe
 
 _THREADS = 256
 _ROWS_A_THREAD = 4
 
 
-def launch(outer: int, n_columns: int, inner: int, n_results: int, *arrays: Any) -> None:
-    blocks = -(-n_columns * inner // _THREADS)
-    _mixer(
-        arrays[0].dtype.name, n_results, 1 if outer == 1 else _ROWS_A_THREAD, huge=n_columns * inner >= 1 << 32
-    ).launch(blocks * -(-outer // _ROWS_A_THREAD), blocks, outer, n_columns, inner, *arrays)
+def apply(recipe: Recipe, pair: Pair, min_valid: float) -> None:
+    """The outs have their target's axes as one."""
+    three, across = (cupy.empty((3, *each[0].shape), pair.forward.dtype) for each in (pair.arrays, pair.outs))
+    _mix(pair.forward, pair, [cupy.ascontiguousarray(each) for each in pair.arrays], list(three))
+    engine.apply(recipe, [(three, across, pair.axis + 1)], min_valid)
+    written = [out if out.flags.c_contiguous else cupy.empty(out.shape, out.dtype) for out in pair.outs]
+    _mix(pair.backward, pair, list(across), written)
+    for out, each in zip(pair.outs, written, strict=True):
+        if each is not out:
+            out[...] = each
+
+
+def _mix(matrices: Any, pair: Pair, sources: Sequence[Any], results: Sequence[Any]) -> None:
+    shape = results[0].shape
+    outer, n_columns, inner = math.prod(shape[: pair.axis]), shape[pair.axis], math.prod(shape[pair.axis + 1 :])
+    blocks, n_rows = -(-n_columns * inner // _THREADS), 1 if outer == 1 else _ROWS_A_THREAD
+    _mixer(matrices.dtype.name, len(results), n_rows, huge=n_columns * inner >= 1 << 32).launch(
+        *(blocks * -(-outer // n_rows), blocks, outer, n_columns, inner, matrices, pair.unmixed.view(np.uint8)),
+        # Where there is no third array, the matrices stand in for it and are never used.
+        *(*(*sources, matrices)[:3], *(*results, matrices)[:3]),
+    )
 
 
 @cache

@@ -7,7 +7,10 @@ import numpy as np
 
 
 def is_on_device(array: Any) -> bool:
-    return not isinstance(array, np.ndarray) and hasattr(array, "__cuda_array_interface__")
+    if isinstance(array, np.ndarray):
+        return False
+    # CuPy would build the interface anew each time that it was asked.
+    return type(array).__module__ == "cupy" or hasattr(array, "__cuda_array_interface__")
 
 
 def module_of(array: Any) -> Any:

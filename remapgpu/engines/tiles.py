@@ -89,6 +89,7 @@ class Stencils(NamedTuple):
 
     width: int
     """The length of every stencil, or 0 where they differ."""
+    widest: int
     mean_width: float
     sharing: float
     """Targets for each stencil in use."""
@@ -102,6 +103,7 @@ class Stencils(NamedTuple):
         touched = min(int(widths[used].sum()), weights.n_source)
         return cls(
             int(widths[0]) if widths.min() == widths.max() else 0,
+            int(widths.max()),
             len(weights.values) / weights.n_target,
             weights.n_target / int(used.sum()),
             touched / weights.n_target,

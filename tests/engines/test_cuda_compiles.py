@@ -16,7 +16,7 @@ OPERATIONS = {
         "has_spare": True,
     },
     "clipped, any width": {"operation": Operation.CLIPPED_SUM, "held_width": 0, "members": 1, "has_spare": False},
-    "mean": {"operation": Operation.MEAN, "held_width": 4, "members": 2, "has_spare": False},
+    "mean": {"operation": Operation.MEAN, "held_width": 8, "members": 2, "has_spare": False, "is_ragged": True},
     "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_spare": False},
 }
 LAYOUTS = {

@@ -27,7 +27,7 @@ class Variant(NamedTuple):
     dtype: str
     operation: Operation
     held_width: int
-    """The stencil's width where its weights stay in registers. With 0 they are read again on each pass."""
+    """How many of a stencil's weights stay in registers, which is all of them. With 0 they are read on each pass."""
     members: int
     has_spare: bool
     groups: int
@@ -40,6 +40,8 @@ class Variant(NamedTuple):
     target_run: int
     resident: int
     """Blocks that should fit on a multiprocessor at once, which rations the registers."""
+    is_ragged: bool = False
+    """Whether some stencils are shorter than `held_width`."""
     huge: bool = False
     """Whether an array has 2^32 values or more. Shorter indices save registers and instructions."""
 
@@ -50,7 +52,8 @@ def shared_bytes(variant: Variant) -> int:
 
 @cache
 def specialised(variant: Variant) -> Kernel:
-    _, operation, held_width, members, has_spare, groups, team, point_last, loads, target_run, resident, huge = variant
+    operation, held_width, members, has_spare, groups, team, point_last = variant[1:8]
+    loads, target_run, resident, is_ragged, huge = variant[8:]
     dtype = np.dtype(variant.dtype)
     real, index = dtype.type, np.uint64 if huge else np.uint32
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
@@ -177,6 +180,18 @@ def specialised(variant: Variant) -> Kernel:
                 return shared[held_slot[k] + uint32(u)]
             return value_of(slots[entry(first, lane, k, WARP)], row, u)
 
+        def has_partial_row(row: Any, first: Any, lane: Any, width: Any) -> Any:
+            """Whether a row lacks some of the stencil's values, and not all of them, as it does inside a mask."""
+            for k in range(0 if clips else held_width if held_width else width):
+                if is_ragged and k >= width:
+                    break
+                for u in range(quad):
+                    low[u], high[u] = ops.widened(low[u], high[u], nth_value(k, u, row, first, lane))
+            found = False
+            for u in range(quad):
+                found |= (total[0, u] * zero != zero) & (low[u] <= high[u])
+            return found
+
         def combine(row: Any, first: Any, lane: Any, width: Any) -> None:
             base = cuda.local.array(quad, real)
             for u in range(quad):
@@ -184,7 +199,9 @@ def specialised(variant: Variant) -> Kernel:
                 base[u] = nth_value(0, u, row, first, lane) if averages else zero
                 for member in range(members):
                     total[member, u] = zero
-            for k in range(1 if averages else 0, width):
+            for k in range(1 if averages else 0, held_width if held_width else width):
+                if is_ragged and k >= width:
+                    break
                 for u in range(quad):
                     value = nth_value(k, u, row, first, lane)
                     if averages:
@@ -208,7 +225,7 @@ def specialised(variant: Variant) -> Kernel:
                 for u in range(quad):
                     plain = total[member, u]
                     shared[place[member] + uint32(u)] = ops.clipped(plain, low[u], high[u]) if clips else plain
-            if probe != probe and not picks:
+            if probe != probe and not picks and has_partial_row(row, first, lane, width):
                 repair(row)
 
         def write(row: Any) -> None:
@@ -232,11 +249,12 @@ def specialised(variant: Variant) -> Kernel:
             point[member] = index(targets[target_starts[tile] + n // target_run] + n % target_run) * step
             outgoing[member] = cell(first_result + n)
             place[member] = cell(first_result + places[group * members + member])
-        width = held_width if held_width else widths[group]
+        width = held_width if held_width and not is_ragged else widths[group]
         for k in range(held_width):
-            held_slot[k] = cell(slots[entry(first, lane, k, WARP)])
+            n = min(k, width - 1)
+            held_slot[k] = cell(slots[entry(first, lane, n, WARP)])
             for member in range(members):
-                held_weight[k, member] = weights[member_entry(first, lane, k, member, WARP, members)]
+                held_weight[k, member] = weights[member_entry(first, lane, n, member, WARP, members)]
         if seat == 0:
             for u in range(quad):
                 shared[cell(VOID_SLOT) + uint32(u)] = nan

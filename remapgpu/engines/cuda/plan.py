@@ -18,7 +18,7 @@ from remapgpu.weights.recipe import Recipe
 _SHARED_BYTES = 48 << 10
 """What every CUDA device gives a block without being asked."""
 _REGISTERS = 1 << 16
-_HELD_REGISTERS = 84
+_HELD_REGISTERS, _MOST_HELD_REGISTERS = 84, 150
 _WORKING_REGISTERS = 64
 _SECTOR_BYTES = 32
 _BLOCKS_WANTED = 2000
@@ -106,7 +106,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
     return cut, Variant(
         dtype=dtype.name,
         operation=weights.operation,
-        held_width=stencils.width if held_registers else 0,
+        held_width=_held_width(stencils) if held_registers else 0,
         members=members,
         has_spare=weights.spare is not None,
         groups=groups,
@@ -115,6 +115,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
         loads=loads,
         target_run=run,
         resident=_REGISTERS // (threads * registers),
+        is_ragged=bool(held_registers) and not stencils.width,
     )
 
 
@@ -123,7 +124,13 @@ def _choose_members(weights: Weights, stencils: tiles.Stencils) -> tuple[int, in
     # Groups of four leave room for fewer threads, which pays only where they are nearly all full.
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4 if stencils.sharing > 30 else 2)
     for held in (members, max(members // 2, 1), 1):
-        registers = stencils.width * (1 + held * weights.values.itemsize // 4)
-        if 0 < registers <= _HELD_REGISTERS:
+        registers = _held_width(stencils) * (1 + held * weights.values.itemsize // 4)
+        # Wide elements gain more by holding their weights than they lose in threads.
+        if registers <= (_MOST_HELD_REGISTERS if stencils.width > 25 and held <= 2 else _HELD_REGISTERS):
             return held, registers
     return stencils.members(most=4), 0
+
+
+def _held_width(stencils: tiles.Stencils) -> int:
+    """Rounded up where stencils differ, so that few kernels serve all."""
+    return stencils.width or stencils.widest + -stencils.widest % 4

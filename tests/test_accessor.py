@@ -212,6 +212,25 @@ def test_bad_input_is_named(ds, message):
         call(ds)
 
 
+def test_a_change_to_the_result_reaches_neither_the_input_nor_a_later_result(ds):
+    ds = ds.assign_coords(day=("time", [1.0, 2.0]))
+    before, remapper = ds.copy(deep=True), remapgpu.Remapper(ds)
+    first, expected = remapper(ds), remapper(ds).copy(deep=True)
+    for name in "T", "P0", "day", "area", "lat_bnds":
+        first[name].values[...] = -1
+    for variable in first.variables.values():
+        variable.attrs["changed"] = 1
+    xr.testing.assert_identical(ds, before)
+    xr.testing.assert_identical(remapper(ds), expected)
+
+
+def test_stacked_points_can_be_unstacked(ds):
+    lat = xr.DataArray([[10.0, 20.0], [30.0, 40.0]], {"a": [1, 2], "b": ["x", "y"]})
+    stacked = lat.stack(point=("a", "b"))
+    result = ds[["T", "lat", "lon"]].remap.to_points(lat=stacked, lon=2 * stacked)
+    xr.testing.assert_equal(result.unstack("point")["T"], ds.remap.to_points(lat=lat, lon=2 * lat)["T"])
+
+
 def test_cuda_never_falls_back(ds):
     if has_gpu():
         pytest.skip("CUDA works here")

@@ -131,7 +131,11 @@ def keywords(given: dict[str, str | None]) -> dict[str, Any]:
 def in_flags(message: str) -> str:
     """A message of the library's, with the keywords that it names spelt as flags."""
     keyword = rf"(?<![\w/(-])({'|'.join(TARGET | OPTIONS)})=(?!\.\.|\()(?P<value>(?=['\w]))?"
-    return re.sub(keyword, lambda match: _spelt(match[1]) + " " * (match["value"] is not None), message)
+    return re.sub(
+        keyword,
+        lambda match: _spelt(match[1]) + " " * (match["value"] is not None),
+        message.replace("vectors=False", "vectors=none"),
+    )
 
 
 def _spelt(name: str) -> str:

@@ -97,7 +97,7 @@ def convert(
     >>> remapgpu.convert("run/*.eam.h0.*.nc", "latlon/", 0.5, deflate=1, skip_existing=True)
     """
     if overwrite and skip_existing:
-        raise RemapError("overwrite and skip_existing contradict each other. Pass one of them.")
+        raise RemapError("Existing outputs can be overwritten or skipped, not both. Pass one of the two options.")
     check_range("jobs", jobs, 1, 4096)
     keywords = keywords if grid is None else {"grid": grid} | keywords
     settings = Settings(

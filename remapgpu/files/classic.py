@@ -50,10 +50,13 @@ def obstacle(groups: list[Group], data_model: str) -> str | None:
             return f"{name} is of type {'string' if variable.dtype == object else variable.dtype}"
         if root.unlimited & set(variable.dims[1:]):
             return f"the unlimited axis is not the first of {name}"
-    for attrs in (root.attrs, *(variable.attrs for variable in root.variables.values())):
+    for owner, attrs in ("", root.attrs), *((name, each.attrs) for name, each in root.variables.items()):
         for name, value in attrs.items():
             if _attribute_values(value, "i8" in types).dtype.str[1:] not in types:
-                return f"the attribute {name} is of type {np.asarray(value).dtype}"
+                kind = np.asarray(value).dtype
+                return (
+                    f"the attribute {owner}:{name} is {'a list of strings' if kind.kind in 'US' else f'of type {kind}'}"
+                )
     if data_model in ("NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"):
         version = VERSIONS[data_model]
         if max((_stored_bytes(each, root) for each in root.variables.values()), default=0) > (version << 31) - 4:

@@ -8,13 +8,13 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 
-from remapgpu.errors import RemapError
+from remapgpu.errors import GridError, RemapError
 from remapgpu.files import slabs
 from remapgpu.files.encoding import Encoding
 from remapgpu.files.inputs import from_variable, lazy_variable
 from remapgpu.files.model import Group, Sinks, Stored
 from remapgpu.files.settings import Settings
-from remapgpu.labeled.coordinates import Variables
+from remapgpu.labeled.coordinates import Variables, on_sphere
 from remapgpu.labeled.datasets import assembled
 from remapgpu.labeled.needs import needs
 from remapgpu.labeled.remapper import Remapper
@@ -72,7 +72,17 @@ class GroupPlan:
         keywords = dict(self._settings.keywords)
         if isinstance(method := keywords.get("method"), Mapping):
             keywords["method"] = {name: each for name, each in method.items() if name in self._lazy}
-        return (Remapper.for_points if self._settings.points else Remapper)(self._dataset(self._lazy), **keywords)
+        make = Remapper.for_points if self._settings.points else Remapper
+        try:
+            return make(self._dataset(self._lazy), **keywords)
+        except GridError:
+            # Excluded coordinates still give the columns' order, unless they fit no grid and one has been named.
+            placing = {str(name) for pair in on_sphere(cast(Variables, self._lazy)) for name in pair}
+            if "source" not in keywords or placing.isdisjoint(self._settings.exclude):
+                raise
+        for name in placing.intersection(self._settings.exclude):
+            del self._lazy[name], self._sources[name]
+        return make(self._dataset(self._lazy), **keywords)
 
     def _selection(self) -> list[str]:
         """Naming fields leaves out other fields, but not their coordinates, nor anything that is off the grid."""

@@ -15,6 +15,7 @@ from remapgpu.errors import RemapError
 from remapgpu.files.chunks import Chunked, Codec
 from remapgpu.files.extents import Extent
 from remapgpu.files.model import LIBRARY, Group, Sinks, Slab, Stored, String, closed_under_lock
+from remapgpu.labeled.conventions import has_foreign_fill
 
 # netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
@@ -131,6 +132,8 @@ def _define(file: Any, groups: list[Group]) -> dict[tuple[str, str], Any]:
 
 def _create_variable(node: Any, name: str, variable: Stored) -> Any:
     attrs = dict(variable.attrs)
+    if has_foreign_fill({"_FillValue": attrs.get("_FillValue", ())}, variable.dtype):
+        del attrs["_FillValue"]
     created = node.createVariable(
         *(name, _datatype(node, variable), variable.dims),
         fill_value=attrs.pop("_FillValue", None),

@@ -43,6 +43,8 @@ class Settings:
         check_choice("format", self.format, (None, *FORMATS))
         check_range("deflate", self.deflate, 0, 9)
         check_range("significant_digits", self.significant_digits, 1, 15)
+        if both := set(self.variables or ()) & set(self.exclude):
+            raise RemapError(f"{both.pop()!r} is both asked for and excluded. Name it once.")
         if self.points and "grid" in self.keywords:
             raise RemapError("Points are given by lat and lon, not by a grid. Pass one or the other.")
         if self.deflate and self.format and not self.format.startswith("netcdf4"):

@@ -271,6 +271,6 @@ def _refuse(readings: list[Columns]) -> NoReturn:
         f"The {size:,} columns fit no known grid: not a cubed sphere's GLL nodes, Gauss nodes or pg cells, nor "
         f"a refined mesh in the model's own order.{closest} If they are a regional subset or a reordered "
         "refined mesh, pass source= with the whole grid's name or mesh file. If the coordinates were "
-        "rounded or packed, drop them and pass source= with the name or with a file that has the model's own. "
+        "rounded or packed, drop or exclude them and pass source= the name, or a file that has the model's own. "
         "Other grids, such as MPAS and FV3, need weights=."
     )

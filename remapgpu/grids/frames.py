@@ -15,6 +15,7 @@ from remapgpu.grids.targets import Points, Rectilinear
 from remapgpu.runtime import cache
 
 POLE_LATITUDE = 90 - 1e-4
+_WITNESSES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +29,28 @@ class Frames:
     def token(self) -> str:
         return cache.token("frames", self.grid.token, self.target.token, self.poles)
 
-    def to_cartesian(self) -> np.ndarray:
-        """For each source column, the matrix from (east, north, nothing) to (x, y, z), shaped (3, 3, column)."""
+    def build(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+        """Matrices from (east, north, nothing) to (x, y, z), as (3, 3, column); back, as (2, 3, target); witnesses."""
         lat, lon = sphere.to_degrees(self.grid.positions())
         lon = np.where(np.abs(lat) >= POLE_LATITUDE, 0, lon)
+        witnesses = _witnesses(lat, lon)
         for column, meridian in self.poles:
             lon[column] = meridian
-        return np.pad(_east_and_north(lat, lon).transpose(1, 0, 2), ((0, 0), (0, 1), (0, 0)))
-
-    def from_cartesian(self) -> np.ndarray:
-        """For each target, the matrix from (x, y, z) to (east, north), shaped (2, 3, target)."""
+        forward = np.pad(_east_and_north(lat, lon).transpose(1, 0, 2), ((0, 0), (0, 1), (0, 0)))
         lat, lon = self.target.lat, self.target.lon
-        return _east_and_north(lat[:, None] if isinstance(self.target, Rectilinear) else lat, lon)
+        backward = _east_and_north(lat[:, None] if isinstance(self.target, Rectilinear) else lat, lon)
+        return np.ascontiguousarray(forward, dtype), np.ascontiguousarray(backward, dtype), witnesses
+
+
+def _witnesses(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """For each quarter of the longitudes, its columns nearest the poles and some others. Empty if one is bare."""
+    quarters = [np.flatnonzero(lon // 90 == n) for n in range(4)]
+    if not all(map(len, quarters)):
+        return np.empty((4, 0), np.int64)
+    polar = [np.resize(each[np.argsort(-np.abs(lat[each]))[:_WITNESSES]], _WITNESSES) for each in quarters]
+    # Steps of the golden ratio fall in with no grid's rows.
+    spread = np.arange(_WITNESSES) * (np.sqrt(5) - 1) / 2 % 1
+    return np.hstack([polar, [each[(spread * len(each)).astype(int)] for each in quarters]])
 
 
 def _east_and_north(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:

@@ -135,5 +135,5 @@ def _misfit(grid: Grid, columns: Columns, distance: np.ndarray) -> str:
         f"The coordinates don't fit {grid.name}: {np.count_nonzero(distance > grid.mesh.tolerance):,} of "
         f"{columns.size:,} columns are off its nodes, and column {worst} ({place}) is "
         f"{f'{amount} away' if np.isfinite(by) else 'outside the mesh'}. "
-        "Pass the model's own, unrounded coordinates, and check any source=."
+        "Check any source=. If the coordinates were rounded or packed, drop or exclude them, and pass source=."
     )

@@ -36,7 +36,8 @@ class QuadMesh(Mesh):
         if bad.any():
             raise GridError(
                 f"{np.count_nonzero(bad):,} of the mesh's {len(bad):,} elements aren't convex and counter-"
-                f"clockwise, the first being element {bad.argmax()}. Check the order of their corners."
+                f"clockwise, the first being element {bad.argmax()}. Corners go by rows, so those of a mesh "
+                "file, which go round the element, need reordering: elements[:, [0, 1, 3, 2]]."
             )
 
     @classmethod

@@ -29,7 +29,8 @@ _LEAST_ROWS = 16
 _BETWEEN_DEVICE_BYTES = 1 << 30
 _KEPT_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
-_COLUMNS_SEEN = 256
+# A mean of squares less a squared mean can be a little below zero.
+_ROUNDING_OF_VARIANCES = 0.01
 
 _ALL_OUTSIDE = (
     "None of the new levels lies within any column, so fields on them are all NaN. Check the levels, and that the "
@@ -195,32 +196,23 @@ def _pair(block: Block, frames: Frames, arrays: Sequence[Any]) -> Pair:
     if component_axis is not None and component_axis > axis:
         component_axis += len(frames.target.shape) - 1
     xp = module_of(arrays[0])
-    matrices = cache.shared.get(
-        (frames.token, dtype, _device_number(arrays[0])),
-        lambda: [
-            xp.asarray(np.ascontiguousarray(each(), dtype)) for each in (frames.to_cartesian, frames.from_cartesian)
-        ],
+    forward, backward, witnesses = cache.shared.get(
+        (frames.token, dtype, _device_number(arrays[0])), lambda: [xp.asarray(each) for each in frames.build(dtype)]
     )
-    outs = _components(block.outs, component_axis)
-    return Pair(arrays, axis, outs, matrices[0], matrices[1], _are_magnitudes(arrays, block.steps))
+    unmixed = _are_magnitudes(arrays, axis, witnesses if block.steps.may_be_magnitudes else witnesses[:, :0])
+    return Pair(arrays, axis, _components(block.outs, component_axis), forward, backward, unmixed)
 
 
-def _are_magnitudes(pair: Sequence[Any], steps: Steps) -> Any:
-    """For each row, whether both are positive somewhere and negative nowhere, as variances are. A flow never is."""
-    xp, axis, shape = module_of(pair[0]), steps.axis, pair[0].shape
-    if not steps.may_be_magnitudes:
+def _are_magnitudes(pair: Sequence[Any], axis: int, witnesses: Any) -> Any:
+    """For each row, whether both are positive all round the poles, as variances are. A flow across one never is."""
+    xp, shape = module_of(pair[0]), pair[0].shape
+    if not witnesses.size:
         return xp.zeros(shape[:axis] + shape[axis + 1 :], bool)
-    key = "spread columns", shape[axis], _device_number(pair[0])
-    chosen = cache.shared.get(key, lambda: xp.asarray(_spread_columns(shape[axis])))
-    seen = xp.stack([each[(slice(None),) * axis + (chosen,)] for each in pair])
+    seen = xp.stack([each[(slice(None),) * axis + (witnesses,)] for each in pair])
     # Missing values, NaN or fill, count as zero.
     seen = xp.where(seen < ops.LEAST_FILL, seen, 0)
-    return xp.ascontiguousarray(((seen.min(axis + 1) >= 0) & (seen.max(axis + 1) > 0)).all(0))
-
-
-def _spread_columns(count: int) -> np.ndarray:
-    """By steps of the golden ratio, which no grid's rows fall in with."""
-    return np.unique((np.arange(_COLUMNS_SEEN) * (math.sqrt(5) - 1) / 2 % 1 * count).astype(np.int64))
+    least_peak, lowest = seen.max(axis + 2).min((0, axis + 1)), seen.min((0, axis + 1, axis + 2))
+    return xp.ascontiguousarray(least_peak * _ROUNDING_OF_VARIANCES > xp.maximum(-lowest, 0))
 
 
 def _on_levels(values: Any, block: Block, axis: int, engine: str, min_valid: float, make: Any) -> Any:

@@ -18,12 +18,20 @@ _STALE_KEYS = frozenset(
     ("chunksizes", "chunks", "shards", "preferred_chunks", "original_shape", "contiguous", "coordinates", "source")
 )
 _KEEPS_RANGE = ("bounded", "bilinear", "nearest", "conservative")
+_FOREIGN_FILL = (
+    "A packed variable has a fill value that its integers can't hold, as ncpdq leaves 1e20. If it had missing values, "
+    "packing turned them into ordinary ones. Set _FillValue to -32767 before packing, or remap the unpacked file."
+)
 
 
 def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
     """The variable as if it had been opened with `mask_and_scale`. Integers that `recipe` picks stay as they are."""
     declared = {key: variable.attrs[key] for key in (*FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
     packed = is_packed(declared)
+    if is_packed(stated := variable.encoding | declared) and has_foreign_fill(
+        stated, stated.get("dtype", variable.dtype)
+    ):
+        warnings.warn(_FOREIGN_FILL, stacklevel=2)
     if not declared or (not packed and recipe and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
         return _without_default_fill(variable)
     variable = variable.to_base_variable()
@@ -37,6 +45,14 @@ def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
 
 def is_packed(attributes: dict[Any, Any]) -> bool:
     return "scale_factor" in attributes or "add_offset" in attributes
+
+
+def has_foreign_fill(attributes: dict[Any, Any], stored: Any) -> bool:
+    """Whether whole numbers declare a fill value that their type can't hold. Cast to it, that would hide real data."""
+    if np.dtype(stored).kind not in "iu":
+        return False
+    fills = [fill for key in FILL_KEYS for fill in np.ravel(attributes.get(key, ())) if isinstance(fill, np.floating)]
+    return not all(np.iinfo(stored).min <= fill <= np.iinfo(stored).max for fill in fills)
 
 
 def _masked_and_scaled(variable: xr.Variable) -> xr.Variable:
@@ -112,7 +128,7 @@ def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool
     """Whether the result can be stored as the same integers as the source was."""
     encoding = variable.encoding
     packed = is_packed(encoding)
-    if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)):
+    if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)) or has_foreign_fill(encoding, stored):
         return False
     fill = next((np.ravel(encoding[key])[0] for key in FILL_KEYS if encoding.get(key) is not None), None)
     if fill is None or stored.kind == "b":

@@ -1,6 +1,6 @@
 """Take a Dataset or a DataArray apart into fields, and put the results together again."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, cast
@@ -139,7 +139,9 @@ def _run(
     options: Options,
 ) -> Any:
     planned = {field.name: field for field in fields}
-    kept = {key: variable for key, variable in parts.variables.items() if key not in dropped}
+    kept = {
+        key: each if key in planned else _detached(each) for key, each in parts.variables.items() if key not in dropped
+    }
     if options.levels and any(field.column for field in fields):
         if options.levels.name in {*coordinates, *target_dims}:
             raise RemapError(f"The points have a coordinate {options.levels.name!r}, as the levels will. Drop theirs.")
@@ -154,7 +156,12 @@ def _run(
         kept[key] = xr.Variable(dims, results[key], attrs, encoding)
         if not field.is_plain:
             kept[key] = _described(kept[key], field, parts, target_dims)
-    return _assemble(parts, kept, coordinates, cells)
+    return _assemble(parts, kept, coordinates, cells, planned)
+
+
+def _detached(variable: xr.Variable) -> xr.Variable:
+    """A copy, so that a change to the result doesn't reach the input."""
+    return variable.copy(deep=values.in_memory(variable) and not isinstance(variable, xr.IndexVariable))
 
 
 def _described(result: xr.Variable, field: Field, parts: Parts, target_dims: tuple[Hashable, ...]) -> xr.Variable:
@@ -186,14 +193,18 @@ def _assemble(
     kept: dict[Hashable, xr.Variable],
     coordinates: dict[Hashable, xr.Variable],
     cells: dict[Hashable, xr.Variable],
+    remapped: Collection[Hashable],
 ) -> xr.Dataset | xr.DataArray:
     whole = parts.whole
     # Handing over the indexes keeps a MultiIndex whole. Making the new ones here saves xarray's alignment,
     # which took longer than remapping a field.
-    indexes = {name: index for name, index in whole.xindexes.items() if kept.get(name) is parts.variables[name]}
+    indexes = {name: index for name, index in whole.xindexes.items() if name in kept and name not in remapped}
     labels = {name: kept.pop(name) for name in whole.coords if name in kept} | coordinates
     for name, coordinate in coordinates.items():
-        if coordinate.dims == (name,):
+        if coordinate.dims == (name,) and coordinate.dtype == object and coordinate.to_index().nlevels > 1:
+            stacked = xr.Coordinates.from_pandas_multiindex(cast(Any, coordinate.to_index()), name)
+            labels, indexes = labels | dict(stacked.variables), indexes | dict(stacked.xindexes)
+        elif coordinate.dims == (name,):
             indexes[name] = xr.indexes.PandasIndex.from_variables({name: coordinate}, options={})
             labels |= indexes[name].create_variables({name: coordinate})
     if isinstance(whole, xr.DataArray):
@@ -201,11 +212,7 @@ def _assemble(
         array = xr.DataArray(result, xr.Coordinates(labels | cells, indexes), name=whole.name, attrs=result.attrs)
         array.encoding = result.encoding
         return array
-    # Whatever came through is copied, so that a change to its attributes doesn't reach the input.
-    variables = {
-        k: v.copy(deep=False) if v is parts.variables.get(k) else v for k, v in (kept | cells | labels).items()
-    }
-    dataset = assembled(variables, set(labels), indexes, whole.attrs)
+    dataset = assembled(kept | cells | labels, set(labels), indexes, whole.attrs)
     if "unlimited_dims" in whole.encoding:
         dataset.encoding["unlimited_dims"] = set(whole.encoding["unlimited_dims"]) & set(dataset.dims)
     return dataset

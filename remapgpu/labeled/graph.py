@@ -166,7 +166,12 @@ def _chunked(variable: Any, chunks: Chunks) -> Any:
     """Axes that `chunks` doesn't name are whole."""
     wanted = tuple(chunks.get(dim, (size,)) for dim, size in zip(variable.dims, variable.shape, strict=True))
     if not is_chunked(variable):
-        variable = variable.to_base_variable().chunk(dict(zip(variable.dims, wanted, strict=True)))
+        # xarray leaves a file's scalars unchunked, and their token would differ from process to process.
+        variable = (
+            (variable if variable.ndim else variable.compute())
+            .to_base_variable()
+            .chunk(dict(zip(variable.dims, wanted, strict=True)))
+        )
     return variable.data if variable.data.chunks == wanted else variable.data.rechunk(wanted)
 
 

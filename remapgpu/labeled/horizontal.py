@@ -281,5 +281,5 @@ def _no_coordinates(variables: Variables, lone: bool) -> GridError:
         )
     return GridError(
         f"The data has no coordinates along {dim!r}: no latitude and longitude were found. Keep them when "
-        f'you select variables, as in ds[["T", "lat", "lon"]], or {by_source}.'
+        f"you select variables, or {by_source}."
     )

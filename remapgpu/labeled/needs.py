@@ -50,7 +50,7 @@ def check_names(variables: Variables, options: Options) -> None:
     named = [("pressure", options.pressure), ("height", options.height)]
     for keyword, name in named + [("vectors", name) for pair in options.pairs or () for name in pair]:
         if name is not None and name not in variables:
-            raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Pass a Dataset that does.")
+            raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
 
 
 def _closed(name: Hashable, direct: Callable[[Hashable], Needs]) -> Needs:

@@ -38,16 +38,17 @@ def _file_behind(reader: Any) -> str | None:
 def check_file(path: Path) -> None:
     status = path.stat()
     needed = _implied_size(path, status.st_size, status.st_mtime_ns)
-    if status.st_size < needed:
+    if needed is None or status.st_size < needed:
+        header = "ends within its header" if needed is None else f"its header implies {needed:,}"
         raise RemapError(
-            f"{path} is truncated: it has {status.st_size:,} bytes, and its header implies {needed:,}. "
+            f"{path} is truncated: it has {status.st_size:,} bytes, and {header}. "
             "Copy it again, or wait until the model has finished writing it."
         )
 
 
 @lru_cache(maxsize=4096)
-def _implied_size(path: Path, size: int, modified: int) -> int:
-    """The end of the last value. The size and the time are here to key the cache."""
+def _implied_size(path: Path, size: int, modified: int) -> int | None:
+    """The end of the last value, or None if the header has no end. The size and the time are here to key the cache."""
     with path.open("rb") as file:
         magic = file.read(4)
         if magic not in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
@@ -56,7 +57,7 @@ def _implied_size(path: Path, size: int, modified: int) -> int:
         try:
             return header.end_of_data()
         except EOFError:
-            return size + 1
+            return None
 
 
 class Header:

@@ -77,7 +77,7 @@ class _Reader:
 def _read(variable: xr.Variable, slab: Slab) -> Any:
     # Reading `.data` itself would leave a variable from a file in the input.
     return as_array(
-        variable.data if not slab and _in_memory(variable) else variable.isel(slab, missing_dims="ignore").data
+        variable.data if not slab and in_memory(variable) else variable.isel(slab, missing_dims="ignore").data
     )
 
 
@@ -85,7 +85,7 @@ def _terms(field: Field, terms: Sequence[Term], slab: Slab) -> tuple[Any, ...]:
     return tuple(field.aligned(term, _read(term.variable, slab)) for term in terms)
 
 
-def _in_memory(variable: xr.Variable) -> bool:
+def in_memory(variable: xr.Variable) -> bool:
     # xarray has no public way to ask.
     return bool(variable._in_memory) or is_on_device(variable._data)
 
@@ -100,7 +100,7 @@ def _search_key(field: Field, slab: Slab) -> tuple[Any, ...]:
 def _pieces(group: Group) -> Iterator[tuple[Group, Slab, int]]:
     """The group whole, or its slabs if it is still in a file, each with the bytes to read."""
     field = group[0]
-    if all(_in_memory(each.variable) for each in group):
+    if all(in_memory(each.variable) for each in group):
         yield group, {}, 0
         return
     sizes = {dim: field.variable.sizes[dim] for dim in field.other_dims if dim not in field.whole_dims}

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 
 import remapgpu
+from remapgpu.engines.cpu.engine import empty
 from remapgpu.grids import Grid, targets
 from remapgpu.grids.quadrature import NP4
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.mapfile.read import read_map
 from remapgpu.weights.recipe import MethodRecipe
 from tests.benchmarks.cases import main_case
-from tests.benchmarks.harness import WORKLOADS, csr_matrix, faster, in_new_process, seconds, skipped, under, within
+from tests.benchmarks.harness import WORKLOADS, csr_matrix, faster, in_new_process, row, seconds, skipped, under, within
 from tests.grids.meshes import refined, subdivided
 from tests.support import cube
 
@@ -76,6 +77,18 @@ def against_scipy(label, is_main, case, remapper, values, matrix):
     faster(f"CPU, 2 cores, {label}, {width:.1f} weights a cell", ours, "SciPy", peer, 4 if is_main else 1)
 
 
+def floor_of_c():
+    """What C costs before any arithmetic: a new result, filled with one number."""
+
+    def fill():
+        result = empty((WORKLOADS["C"].rows, *WORKLOADS["C"].target), np.dtype("f4"))
+        threads.for_each(lambda each: each.fill(1), result)
+        return result
+
+    with threads.limit(2):
+        row("CPU, 2 cores, filling a new result of C", f"{seconds(fill) * 1e3:.0f} ms", "", "", "", True)
+
+
 def against_tempest(name):
     label = f"Conservative weights and one field, {name} to 0.25 degrees"
     ours, memory = sorted(in_new_process(OURS.format(name=name, resolution=0.25)) for _ in range(3))[1]
@@ -106,6 +119,7 @@ def refined_mesh():
 def run():
     for application in applications("cpu"):
         against_scipy(*application)
+    floor_of_c()
     refined_mesh()
     for name in TEMPEST:
         against_tempest(name)

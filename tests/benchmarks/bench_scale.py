@@ -37,19 +37,23 @@ def peak_gigabytes():
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
-def nanoseconds_a_point(ne):
-    """Set-up, from lat and lon to a first result, and apply, for each of its rows."""
-    grid = cube(ne)
-    ds = on_grid(grid, F=("ncol", np.ones(grid.size, "float32")))
-    points, times = math.prod(grid.default_shape), []
-    for _ in range(5 if ne < 100 else 1):
+def set_up_seconds(ne):
+    """From lat and lon to a first result, once a small grid has loaded the kernels."""
+    for each in 16, ne:
+        ds = on_grid(cube(each), F=("ncol", np.ones(cube(each).size, "float32")))
         cache.shared.clear()
         start = time.perf_counter()
         ds.remap.to_grid(backend="cpu")
-        times.append(time.perf_counter() - start)
+    return time.perf_counter() - start
+
+
+def nanoseconds_a_point(ne):
+    """Set-up, in a new process as users meet it, and apply, for each of its rows."""
+    grid, code = cube(ne), f"from tests.benchmarks.bench_scale import set_up_seconds; print(set_up_seconds({ne}))"
+    points, times = math.prod(grid.default_shape), [in_new_process(code) for _ in range(3)]
     # Small grids get more rows, so that none is timed from the processor's cache.
     rows = max(ROWS, 10**8 // points)
-    remapper, values = remapgpu.Remapper(ds, backend="cpu"), random_values(rows, grid.size)
+    remapper, values = remapgpu.Remapper(grid, backend="cpu"), random_values(rows, grid.size)
     return np.median(times) / points * 1e9, seconds(lambda: remapper.apply(values), repeats=3) / points / rows * 1e9
 
 

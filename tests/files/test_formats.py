@@ -137,6 +137,31 @@ def test_a_packed_variable_never_overflows(paths, method, stored):
         assert after["LANDFRAC"].dtype.str[1:].startswith(stored)
 
 
+@pytest.mark.parametrize("method", ["bounded", "nearest"])
+def test_a_fill_value_that_packed_numbers_cannot_hold_hides_nothing(paths, tmp_path, method):
+    """ncpdq leaves 1e20 on the shorts that it makes. Cast to a short it is 0, the middle of their range."""
+    source, output = paths
+    data = history()[["lat", "lon"]]
+    packing = {"scale_factor": np.float32(0.5), "add_offset": np.float32(280), "_FillValuX": np.float32(1e20)}
+    data["TS"], data["profile"] = (("ncol", np.zeros(488, "i2"), packing), ("lev", np.zeros(5, "i2"), packing))
+    # The library itself refuses to write such a file.
+    source.write_bytes(write(source, data).read_bytes().replace(b"_FillValuX", b"_FillValue"))
+    with pytest.warns(UserWarning, match="as ncpdq leaves"):
+        remapgpu.convert(source, output, format="netcdf4", method=method)
+        load(source)[["lat", "lon", "TS"]].remap.to_grid(method=method).to_netcdf(tmp_path / "saved.nc")
+    assert (load(output)[["TS", "profile"]].to_dataarray() == 280).all()
+    assert (load(tmp_path / "saved.nc")["TS"] == 280).all()
+
+
+def test_rounded_coordinates_can_be_excluded_in_favour_of_a_source(paths):
+    source, output = paths
+    write(source, history().assign(lat=history()["lat"].round(1)))
+    with pytest.raises(remapgpu.ConversionError, match="exclude"):
+        remapgpu.convert(source, output, source="ne3np4:equiangular")
+    remapgpu.convert(source, output, source="ne3np4:equiangular", exclude=["lat", "lon"])
+    np.testing.assert_allclose(load(output)["T"], history().remap.to_grid()["T"], rtol=1e-6)
+
+
 def test_unusual_fill_values_and_masked_integers(paths):
     source, output = paths
     dataset = history()

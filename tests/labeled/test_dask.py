@@ -8,6 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 
 import remapgpu
 from remapgpu.engines.arrays import is_on_device
@@ -113,6 +114,12 @@ def test_tokens_are_the_same_in_another_process(tmp_path):
         ours += [result["T"].data.name, result.get("U", ds["T"].chunk()).data.name]
     theirs = subprocess.run([sys.executable, "-c", code, tmp_path], cwd=ROOT, capture_output=True, check=True)
     assert theirs.stdout.decode().split() == ours
+
+
+def test_tokens_are_the_same_each_time_a_file_is_opened(tmp_path):
+    history().to_netcdf(tmp_path / "h0.nc")
+    with xr.open_dataset(tmp_path / "h0.nc", chunks={}) as one, xr.open_dataset(tmp_path / "h0.nc", chunks={}) as two:
+        assert len({each.remap.to_grid(plev=[50_000])["T"].data.name for each in (one, two)}) == 1
 
 
 def test_tokens_differ_when_any_option_does():

@@ -160,7 +160,7 @@ def test_data_in_any_form(data, map_path):
 
 def test_dask_tasks_share_one_copy_of_the_map(data, map_path):
     graph = data.assign(g=data.f + 1).chunk(lev=1).remap.to_grid(weights=map_path).__dask_graph__()
-    assert sum(str(key).startswith("remap-recipe") for key in graph) == 1
+    assert sum("remap-recipe" in str(key) for key in graph) == 1
 
 
 def test_flags_take_the_column_with_the_greatest_weight(map_path):

@@ -111,6 +111,20 @@ def test_a_variance_keeps_the_names_of_a_wind_but_is_not_turned(change):
     assert both.remap.to_grid(GRID, vectors=[("U", "V")])["V"].isel(lev=1).min() < 0
 
 
+def test_squares_that_are_masked_but_for_a_polar_cap_or_rounded_below_zero_are_not_turned():
+    squares = winds(ne=30, levels=1).set_coords(["lat", "lon"]) ** 2 - 1e-6
+    cap = squares.where(squares["lat"] > 85)
+    xr.testing.assert_allclose(cap.remap.to_grid(), cap.remap.to_grid(vectors=False), rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("drop", [False, True], ids=["masked", "regional"])
+def test_a_wind_that_is_positive_throughout_a_sector_is_turned(drop):
+    data = winds().set_coords(["lat", "lon"])
+    sector = data.where((data["lat"] > 60) & (data[["U", "V"]].to_dataarray() > 0).all(["variable", "lev"]), drop=drop)
+    found, given = (sector.remap.to_grid(GRID, source="ne6np4", vectors=each) for each in (None, ("U", "V")))
+    assert found["U"].notnull().any() and found.equals(given)
+
+
 def test_a_flow_that_is_purely_eastward_is_still_turned():
     data = winds()
     data = data.assign(U=np.cos(np.radians(data["lat"])) + 0 * data["U"], V=0 * data["V"])

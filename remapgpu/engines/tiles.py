@@ -39,7 +39,7 @@ class TileShape(NamedTuple):
     """Columns are staged in runs of this many neighbours in memory."""
     target_run: int
     band: int
-    """The rows of the target grid that one tile spans."""
+    """The rows of the target grid that one tile spans. With 0, targets are taken by their stencils."""
     interleave: int
     """This many groups store their entries in turn, so that neighbouring threads read neighbouring words."""
     in_step: int = 1
@@ -161,7 +161,7 @@ def _runs_in_order(weights: Weights, shape: TileShape) -> np.ndarray:
     """The first target of each run, in the order in which tiles take them."""
     # The last run steps back to stay inside, so a few targets are computed twice.
     first = np.minimum(np.arange(0, weights.n_target, shape.target_run), weights.n_target - shape.target_run)
-    if is_gridded(weights, max(shape.target_run, 4)):
+    if shape.band and is_gridded(weights, max(shape.target_run, 4)):
         length = weights.target_shape[-1]
         row, column = np.divmod(first, length)
         key = row // shape.band * length + column // shape.target_run

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,12 @@ class Field:
         """Whether it only goes across."""
         return self.column is None and self.vector is None
 
-    @property
+    @cached_property
     def axis(self) -> int:
         """Where the first horizontal axis stands, and so where the target's axes will."""
         return min(map(self.variable.dims.index, self.horizontal.dims), default=0)
 
-    @property
+    @cached_property
     def other_dims(self) -> list[Hashable]:
         return [dim for dim in self.variable.dims if dim not in self.horizontal.dims]
 
@@ -53,7 +54,7 @@ class Field:
         """The other axes that can't be cut."""
         return {each.dim for each in (self.column, self.vector) if each} - {None}
 
-    @property
+    @cached_property
     def new_sizes(self) -> dict[Hashable, int]:
         """The other axes of the result."""
         sizes = dict(zip(self.variable.dims, self.variable.shape, strict=True))
@@ -66,12 +67,12 @@ class Field:
     def result_shape(self) -> tuple[int, ...]:
         return self.around(list(self.new_sizes.values()), self.recipe.target.shape)
 
-    @property
+    @cached_property
     def result_dtype(self) -> np.dtype:
         dtype = self.variable.dtype
         return dispatch.result_dtype(self.recipe, dtype if self.is_plain or dtype.kind == "f" else np.dtype("f8"))
 
-    @property
+    @cached_property
     def steps(self) -> Steps:
         if self.is_plain:
             return Steps(self.axis)
@@ -85,7 +86,7 @@ class Field:
         )
         return Steps(self.axis, level, self.picks_level, quantity, component, is_found)
 
-    @property
+    @cached_property
     def search_dims(self) -> tuple[Hashable, ...]:
         """The axes of its column's places. Fields with the same ones share them."""
         assert self.column is not None

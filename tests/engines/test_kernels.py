@@ -36,6 +36,8 @@ CASES = {
     "Nq 2, on eight columns": (interpolation("bounded", 1, 2, (3, 5)), (19,), (), "float64"),
     "Nq 5": (interpolation("spectral", 4, 5, (37, 75)), (19,), (), "float32"),
     "Nq 8": (interpolation("bounded", 3, 8, (37, 75)), (19,), (), "float64"),
+    "Nq 7": (interpolation("bounded", 3, 7, (37, 75)), (19,), (), "float32"),
+    "Nq 6, level-last": (interpolation("bounded", 3, 6, (37, 75)), (2,), (21,), "float32"),
     "scattered points": (MethodRecipe(cube(6), SCATTERED, "bounded"), (19,), (), "float32"),
     "ragged, with uncovered targets": (ragged(300, (20, 33), 0.03, Operation.CLIPPED_SUM), (19,), (), "float32"),
     "ragged means": (ragged(300, (20, 33), 0.03, Operation.MEAN), (19,), (), "float32"),

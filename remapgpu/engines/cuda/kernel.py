@@ -61,6 +61,8 @@ def specialised(variant: Variant) -> Kernel:
     clips, picks, averages = (operation == each for each in (Operation.CLIPPED_SUM, Operation.PICK, Operation.MEAN))
     keeps_range = clips or averages
     rows_a_pass, first_result = quad * team, 1 + loads * groups
+    # LLVM won't unroll a longer loop than this, and the weights would then be in memory. So there are two.
+    first_half = held_width if held_width <= 32 else held_width // 2
     n_loads, n_held = max(loads, 1), max(held_width, 1)
 
     def remap(
@@ -100,7 +102,7 @@ def specialised(variant: Variant) -> Kernel:
         fetched = cuda.local.array((n_loads, quad), real)
         held_slot, held_weight = cuda.local.array(n_held, uint32), cuda.local.array((n_held, members), real)
         total = cuda.local.array((members, quad), real)
-        low, high = cuda.local.array(quad, real), cuda.local.array(quad, real)
+        low, high, base = cuda.local.array(quad, real), cuda.local.array(quad, real), cuda.local.array(quad, real)
         place, outgoing = cuda.local.array(members, uint32), cuda.local.array(members, uint32)
         point = cuda.local.array(members, index)
 
@@ -175,6 +177,13 @@ def specialised(variant: Variant) -> Kernel:
                 for u in range(quad):
                     shared[at + uint32(u)] = ops.where(low[u] == low[u], low[u], total[0, u])
 
+        def hold(start: int, end: int, first: Any, lane: Any, width: Any) -> None:
+            for k in range(start, end):
+                n = min(k, width - 1)
+                held_slot[k] = cell(slots[entry(first, lane, n, WARP)])
+                for member in range(members):
+                    held_weight[k, member] = weights[member_entry(first, lane, n, member, WARP, members)]
+
         def nth_value(k: int, u: int, row: Any, first: Any, lane: Any) -> Any:
             if held_width:
                 return shared[held_slot[k] + uint32(u)]
@@ -192,14 +201,8 @@ def specialised(variant: Variant) -> Kernel:
                 found |= (total[0, u] * zero != zero) & (low[u] <= high[u])
             return found
 
-        def combine(row: Any, first: Any, lane: Any, width: Any) -> None:
-            base = cuda.local.array(quad, real)
-            for u in range(quad):
-                low[u], high[u] = infinity, -infinity
-                base[u] = nth_value(0, u, row, first, lane) if averages else zero
-                for member in range(members):
-                    total[member, u] = zero
-            for k in range(1 if averages else 0, held_width if held_width else width):
+        def add_terms(start: int, end: Any, row: Any, first: Any, lane: Any, width: Any) -> None:
+            for k in range(start, end):
                 if is_ragged and k >= width:
                     break
                 for u in range(quad):
@@ -214,6 +217,15 @@ def specialised(variant: Variant) -> Kernel:
                         else:
                             weight = weights[member_entry(first, lane, k, member, WARP, members)]
                         total[member, u] = value if picks else total[member, u] + weight * value
+
+        def combine(row: Any, first: Any, lane: Any, width: Any) -> None:
+            for u in range(quad):
+                low[u], high[u] = infinity, -infinity
+                base[u] = nth_value(0, u, row, first, lane) if averages else zero
+                for member in range(members):
+                    total[member, u] = zero
+            add_terms(1 if averages else 0, first_half if held_width else width, row, first, lane, width)
+            add_terms(first_half, held_width, row, first, lane, width)
             for member in range(members if averages else 0):
                 for u in range(quad):
                     total[member, u] += base[u]
@@ -250,11 +262,8 @@ def specialised(variant: Variant) -> Kernel:
             outgoing[member] = cell(first_result + n)
             place[member] = cell(first_result + places[group * members + member])
         width = held_width if held_width and not is_ragged else widths[group]
-        for k in range(held_width):
-            n = min(k, width - 1)
-            held_slot[k] = cell(slots[entry(first, lane, n, WARP)])
-            for member in range(members):
-                held_weight[k, member] = weights[member_entry(first, lane, n, member, WARP, members)]
+        hold(0, first_half, first, lane, width)
+        hold(first_half, held_width, first, lane, width)
         if seat == 0:
             for u in range(quad):
                 shared[cell(VOID_SLOT) + uint32(u)] = nan

@@ -88,7 +88,7 @@ def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
 def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, Variant]:
     """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
-    members, held_registers = _choose_members(weights, stencils)
+    members, held_registers = _choose_members(weights, stencils, team)
     coarsens = stencils.columns_per_target > 3
     # A tile's rim adds to its columns, and more so in the small tiles of a team.
     loads = round((1.35 if team == 1 else 2) * members * stencils.columns_per_target)
@@ -98,6 +98,12 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
     band = 6 if team == 16 else 16 if team == 1 and stencils.columns_per_target > 0.2 and not coarsens else 8
+    if team > 1 and stencils.width >= 16 and stencils.sharing > 4:
+        # A team's tile has room for few elements, and a band would keep crossing into more.
+        band, loads = 0, max(loads, math.ceil(2 * stencils.width / groups))
+    elif stencils.width > 16:
+        # Large elements make a wide rim. Without room for it, tiles close with most of their threads idle.
+        loads = max(loads, min(math.ceil(5 * stencils.columns_per_target), 4))
     shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)
@@ -114,19 +120,20 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
         point_last=point_last,
         loads=loads,
         target_run=run,
-        resident=_REGISTERS // (threads * registers),
+        resident=max(_REGISTERS // (threads * registers), 1),
         is_ragged=bool(held_registers) and not stencils.width,
     )
 
 
-def _choose_members(weights: Weights, stencils: tiles.Stencils) -> tuple[int, int]:
+def _choose_members(weights: Weights, stencils: tiles.Stencils, team: int) -> tuple[int, int]:
     """The size of a group, and the registers that hold its slots and weights: 0 where they don't fit."""
     # Groups of four leave room for fewer threads, which pays only where they are nearly all full.
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4 if stencils.sharing > 30 else 2)
+    is_wide = (stencils.widest if team == 1 else stencils.width) > 25
     for held in (members, max(members // 2, 1), 1):
         registers = _held_width(stencils) * (1 + held * weights.values.itemsize // 4)
-        # Wide elements gain more by holding their weights than they lose in threads.
-        if registers <= (_MOST_HELD_REGISTERS if stencils.width > 25 and held <= 2 else _HELD_REGISTERS):
+        # Wide stencils gain more by holding their weights than they lose in threads.
+        if registers <= (_MOST_HELD_REGISTERS if is_wide and held <= 2 else _HELD_REGISTERS):
             return held, registers
     return stencils.members(most=4), 0
 

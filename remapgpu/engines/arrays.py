@@ -56,4 +56,6 @@ def memory_order(array: Any) -> list[int]:
 
 def empty_in_order(empty: Callable[..., Any], shape: Sequence[int], dtype: np.dtype, order: list[int]) -> Any:
     """An array from `empty` whose axes lie in memory in `order`, so that a transposed input costs nothing."""
+    if order == sorted(order):
+        return empty(tuple(shape), dtype)
     return empty(tuple(shape[n] for n in order), dtype).transpose([order.index(n) for n in range(len(order))])

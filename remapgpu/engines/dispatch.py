@@ -167,7 +167,12 @@ def _remap_floats(
         if result.size:
             rank = len(recipe.target.shape)
             flat = result.reshape(*array.shape[:axis], -1, *result.shape[axis + rank :])
-            work.append((array.transpose(order), flat.transpose(order), order.index(axis)))
+            is_in_order = order == sorted(order)
+            work.append(
+                (array, flat, axis)
+                if is_in_order
+                else (array.transpose(order), flat.transpose(order), order.index(axis))
+            )
     if work and engine == "cpu":
         cpu.apply(recipe, work, min_valid)
     elif work:

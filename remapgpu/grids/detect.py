@@ -40,6 +40,11 @@ def detect(lat: np.ndarray, lon: np.ndarray, source: Source | None = None) -> Gr
 
 def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: Source | None = None) -> Grid:
     """The same on a plane, or without `y` on a slice."""
+    key = "detect plane", cache.token(x, y, periodic, getattr(source, "token", source))
+    return cache.shared.get(key, lambda: _detect_plane(x, y, periodic, source))
+
+
+def _detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str, source: Source | None) -> Grid:
     _check_values("x or y", x, x if y is None else y)
     columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), x.shape, on_sphere=False)
     dimensions, wraps = (1, periodic.replace("y", "")) if y is None else (2, periodic)

@@ -68,7 +68,8 @@ class Bench:
 
     def call(self, *command):
         # An installed package has its bytecode ready.
-        environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
+        paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+        environment = os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""}
         done = subprocess.run(
             [str(each) for each in command],
             cwd=self.folder,

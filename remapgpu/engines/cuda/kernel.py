@@ -63,6 +63,9 @@ def specialised(variant: Variant) -> Kernel:
     rows_a_pass, first_result = quad * team, 1 + loads * groups
     # LLVM won't unroll a longer loop than this, and the weights would then be in memory. So there are two.
     first_half = held_width if held_width <= 32 else held_width // 2
+    # The whole block waits for a repair, so its loads go out together, or its weights come from the registers.
+    repairs_from_held = averages and 0 < held_width * members <= 24
+    is_repair_unrolled = has_spare or repairs_from_held
     n_loads, n_held = max(loads, 1), max(held_width, 1)
 
     def remap(
@@ -147,31 +150,35 @@ def specialised(variant: Variant) -> Kernel:
                         screened = ops.without_fills(fetched[m, u], fills, nan)
                         shared[cell(1 + seat) + uint32(m * groups * team * quad + u)] = screened
 
-        def repair(row: Any) -> None:
+        def repair(row: Any, width: Any) -> None:
             """Replace this thread's NaN results by the missing-value rule."""
             # Looked up again, or these would tie up registers all through the fast path.
             group, first, lane = find_group()
             valid, lost = cuda.local.array(quad, real), cuda.local.array(quad, real)
-            for member in range(repairable[group] * members):
+            for member in range(members if is_repair_unrolled else repairable[group] * members):
                 signed = False
                 for u in range(quad):
                     total[0, u], valid[u], lost[u], low[u], high[u] = zero, zero, zero, infinity, -infinity
-                for k in range(SPARE_WIDTH if has_spare else widths[group]):
-                    if has_spare:
+                for k in range(SPARE_WIDTH if has_spare else held_width if repairs_from_held else widths[group]):
+                    if repairs_from_held:
+                        if is_ragged and k >= width:
+                            break
+                        slot, weight = VOID_SLOT, held_weight[k, member]
+                    elif has_spare:
                         n = member_entry((group - lane) * SPARE_WIDTH, lane, k, member, WARP, members)
                         slot, weight = spare_slots[n], spare_weights[n]
                     else:
                         slot = slots[entry(first, lane, k, WARP)]
                         weight = weights[member_entry(first, lane, k, member, WARP, members)]
-                    signed |= weight < -negligible
+                    signed |= weight < -negligible and not averages
                     for u in range(quad):
-                        tally = total[0, u], valid[u], lost[u], low[u], high[u]
-                        tally = ops.tally(tally, value_of(slot, row, u), weight, zero)
+                        value = shared[held_slot[k] + uint32(u)] if repairs_from_held else value_of(slot, row, u)
+                        tally = ops.tally((total[0, u], valid[u], lost[u], low[u], high[u]), value, weight, zero)
                         total[0, u], valid[u], lost[u], low[u], high[u] = tally
                 for u in range(quad):
                     tally = total[0, u], valid[u], lost[u], low[u], high[u]
                     total[0, u] = ops.renormalised(tally, signed, keeps_range, least_share, negligible, nan)
-                at = cell(first_result + places[group * members + member])
+                at = place[member] if is_repair_unrolled else cell(first_result + places[group * members + member])
                 for u in range(quad):
                     low[u] = shared[at + uint32(u)]
                 for u in range(quad):
@@ -191,6 +198,8 @@ def specialised(variant: Variant) -> Kernel:
 
         def has_partial_row(row: Any, first: Any, lane: Any, width: Any) -> Any:
             """Whether a row lacks some of the stencil's values, and not all of them, as it does inside a mask."""
+            if not keeps_range:
+                return True
             for k in range(0 if clips else held_width if held_width else width):
                 if is_ragged and k >= width:
                     break
@@ -238,7 +247,7 @@ def specialised(variant: Variant) -> Kernel:
                     plain = total[member, u]
                     shared[place[member] + uint32(u)] = ops.clipped(plain, low[u], high[u]) if clips else plain
             if probe != probe and not picks and has_partial_row(row, first, lane, width):
-                repair(row)
+                repair(row, width)
 
         def write(row: Any) -> None:
             for member in range(members):

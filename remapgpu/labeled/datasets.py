@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from remapgpu.errors import RemapError
 from remapgpu.labeled import conventions, methods, planning, truncation, values
@@ -205,7 +206,7 @@ def _assemble(
             stacked = xr.Coordinates.from_pandas_multiindex(cast(Any, coordinate.to_index()), name)
             labels, indexes = labels | dict(stacked.variables), indexes | dict(stacked.xindexes)
         elif coordinate.dims == (name,):
-            indexes[name] = xr.indexes.PandasIndex.from_variables({name: coordinate}, options={})
+            indexes[name] = PandasIndex.from_variables({name: coordinate}, options={})
             labels |= indexes[name].create_variables({name: coordinate})
     if isinstance(whole, xr.DataArray):
         result = kept[_VALUES]

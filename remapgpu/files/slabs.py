@@ -91,14 +91,14 @@ def pieces(units: Sequence[Unit], sizes: Mapping[Any, int]) -> Iterator[Piece]:
 
 def _packs(units: Sequence[Unit]) -> Iterator[list[Unit]]:
     pack: list[Unit] = []
-    held = 0
+    held = total = 0
     for each in sorted(units, key=lambda each: not each.streamed_bytes):
-        size = each.nbytes - each.streamed_bytes
-        if pack and held + size > (_MOST_BYTES // 2 if each.streamed_bytes else _USUAL_BYTES):
+        held, total = held + each.nbytes - each.streamed_bytes, total + each.nbytes
+        # Streaming is serial, so even it has a limit.
+        if pack and (held > (_MOST_BYTES // 2 if each.streamed_bytes else _USUAL_BYTES) or total > 2 * _MOST_BYTES):
             yield pack
-            pack, held = [], 0
+            pack, held, total = [], each.nbytes - each.streamed_bytes, each.nbytes
         pack.append(each)
-        held += size
     yield pack
 
 

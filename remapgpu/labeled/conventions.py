@@ -28,9 +28,8 @@ def decoded(variable: xr.Variable, recipe: Recipe | None = None) -> xr.Variable:
     """The variable as if it had been opened with `mask_and_scale`. Integers that `recipe` picks stay as they are."""
     declared = {key: variable.attrs[key] for key in (*FILL_KEYS, *_PACKING_KEYS) if key in variable.attrs}
     packed = is_packed(declared)
-    if is_packed(stated := variable.encoding | declared) and has_foreign_fill(
-        stated, stated.get("dtype", variable.dtype)
-    ):
+    stated = variable.encoding | declared
+    if is_packed(stated) and has_foreign_fill(stated, stated.get("dtype", variable.dtype)):
         warnings.warn(_FOREIGN_FILL, stacklevel=2)
     if not declared or (not packed and recipe and dispatch.result_dtype(recipe, variable.dtype).kind != "f"):
         return _without_default_fill(variable)
@@ -49,9 +48,9 @@ def is_packed(attributes: dict[Any, Any]) -> bool:
 
 def has_foreign_fill(attributes: dict[Any, Any], stored: Any) -> bool:
     """Whether whole numbers declare a fill value that their type can't hold. Cast to it, that would hide real data."""
-    if np.dtype(stored).kind not in "iu":
+    if np.dtype(stored).kind not in "iu" or "_Unsigned" in attributes:
         return False
-    fills = [fill for key in FILL_KEYS for fill in np.ravel(attributes.get(key, ())) if isinstance(fill, np.floating)]
+    fills = [fill for key in FILL_KEYS for fill in np.ravel(attributes.get(key, ())) if isinstance(fill, np.number)]
     return not all(np.iinfo(stored).min <= fill <= np.iinfo(stored).max for fill in fills)
 
 

@@ -95,6 +95,13 @@ def test_a_mean_never_leaves_the_range_even_by_rounding(backend, recipe):
     assert np.nanmin(result) == low == np.nanmax(result[0]) and np.nanmax(result) == high == np.nanmin(result[-1])
 
 
+def test_a_few_rows_beyond_whole_vectors_on_a_large_target(backend):
+    recipe = interpolation("spectral", 20, 4, (180, 200))
+    values = noise(21, recipe.n_source, dtype="float32")
+    exact = (recipe.build(np.dtype("float64")).to_matrix() @ values.T).T
+    np.testing.assert_allclose(remap(recipe, values, backend).reshape(exact.shape), exact, rtol=0, atol=5e-6)
+
+
 def test_a_mean_carries_an_infinity(backend):
     recipe = CASES["bilinear"][0]
     values = np.ones((19, recipe.n_source), "float32")

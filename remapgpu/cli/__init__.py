@@ -3,6 +3,8 @@
 import gc
 import signal
 import sys
+import warnings
+from functools import cache
 from types import FrameType
 
 from remapgpu.cli import startup
@@ -14,6 +16,7 @@ def main() -> None:
     """Run the command as the whole of this process."""
     arguments = sys.argv[1:]
     signal.signal(signal.SIGTERM, _terminate)
+    warnings.showwarning = lambda message, *place, **more: _warn_once(str(message))
     startup.collect_less()
     startup.keep_freed_memory()
     startup.quieten_blas()
@@ -35,6 +38,12 @@ def run(arguments: list[str]) -> None:
     except (RemapError, OSError) as error:
         print(f"remapgpu: {printable(in_flags(str(error)))}", file=sys.stderr)
         sys.exit(1)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """Every slab of every file would repeat it, with a line of our source."""
+    print(f"remapgpu: warning: {printable(message)}", file=sys.stderr)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

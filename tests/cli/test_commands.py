@@ -113,6 +113,13 @@ def test_a_log_has_a_line_for_each_file_and_a_summary(command):
     assert command("convert in.nc -o quiet.nc --quiet") == ("", "")
 
 
+def test_a_warning_is_one_line_for_the_whole_batch(command):
+    write(Path("more.nc"))
+    arguments = [sys.executable, "-m", "remapgpu", "convert", "in.nc", "more.nc", "-o", "out", "--plev", "120000"]
+    (line,) = subprocess.run(arguments, env=ENVIRONMENT, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert line.startswith("remapgpu: warning: None of the new levels")
+
+
 def test_a_terminal_has_a_bar(command):
     ours, theirs = pty.openpty()
     arguments = [sys.executable, "-m", "remapgpu", "convert", "in.nc", "-o", "out.nc"]

@@ -304,7 +304,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
             tiles.spare_slots,
             tiles.spare_weights,
         )
-        # Unsigned indices are spared the test for a negative one, which doubled the time.
+        # Unsigned indices are spared Numba's test for a negative one.
         run, interleave, members = shape.source_run, shape.interleave, shape.members
         for tile in range(first_tile, end_tile):
             for n in range(source_starts[tile], source_starts[tile + 1]):

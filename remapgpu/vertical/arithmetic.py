@@ -45,7 +45,7 @@ def _coordinate(terms: Any, level: int, fills: Any) -> float:
 
 @helper
 def _atanh(z: float) -> float:
-    """Half of log((1 + z) / (1 - z)). Summed in pairs, the series takes a quarter of the time of a logarithm."""
+    """Half of log((1 + z) / (1 - z)). The series needs no library call, and in pairs its terms overlap."""
     s = z * z
     s2 = s * s
     s4 = s2 * s2

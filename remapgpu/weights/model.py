@@ -1,7 +1,9 @@
 """The one form that every method ends in, so that one engine serves them all."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,19 +144,28 @@ class Weights:
         return matrix
 
 
+def heaviest_entries(starts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Where in `values` each row has its greatest weight, or the first of equals. No row may be empty."""
+    heaviest = np.empty(len(starts) - 1, np.int64)
+    _heaviest_kernel(values.dtype)(starts.astype(np.int64, copy=False), values, heaviest)
+    return heaviest
+
+
+@cache
+def _heaviest_kernel(dtype: np.dtype) -> Callable[..., None]:
+    def find_heaviest(starts: np.ndarray, values: np.ndarray, heaviest: np.ndarray) -> None:
+        for row in range(len(heaviest)):
+            heaviest[row] = starts[row] + values[starts[row] : starts[row + 1]].argmax()
+
+    return kernel(find_heaviest, dtype)
+
+
 def _heaviest_first(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    firsts, heaviest = starts[:-1], np.empty(len(starts) - 1, np.int64)
-    _find_heaviest(starts, values.astype(np.float32, copy=False), heaviest)
     columns, values = columns.copy(), values.copy()
+    firsts, heaviest = starts[:-1], heaviest_entries(starts, values)
     for each in columns, values:
         each[firsts], each[heaviest] = each[heaviest], each[firsts]
     return columns, values
-
-
-@kernel
-def _find_heaviest(starts: np.ndarray, values: np.ndarray, heaviest: np.ndarray) -> None:
-    for row in range(len(heaviest)):
-        heaviest[row] = starts[row] + values[starts[row] : starts[row + 1]].argmax()
 
 
 def _shared_stencils(starts: np.ndarray, columns: np.ndarray, n_source: int) -> tuple[np.ndarray, ...]:

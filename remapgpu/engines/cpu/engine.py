@@ -185,8 +185,8 @@ def _apply_to_rows(recipe: Recipe, given: _Rows, min_valid: float) -> None:
     size, n_rows = given.dtype.itemsize, given.addresses.shape[-1]
     most, levels = LINE_BYTES // size, _levels(given.addresses[0, 0], size)
     plan = _plan(recipe, given.dtype, level_last=levels > 1)
-    is_split = levels == 1 and most < n_rows < 8 * most and 0 < n_rows % most <= most // 2
-    ends = [0, *[n_rows - n_rows % most] * (is_split and plan.n_target >= _SPLIT_TARGETS), n_rows]
+    odd, is_worth_it = n_rows % most, most < n_rows < 8 * most and plan.n_target >= _SPLIT_TARGETS
+    ends = [0, n_rows - odd, n_rows] if levels == 1 and 0 < odd <= most // 2 and is_worth_it else [0, n_rows]
     parts = (first + _into_vectors(end - first, levels, most) for first, end in pairwise(ends))
     threads.for_each(lambda task: task(), [task for rows in parts for task in _tasks(plan, given, rows, min_valid)])
 
@@ -214,17 +214,17 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
     kernel, least_share = specialised(variant), dtype.type(ops.least_valid_share(min_valid))
     room = [count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results)]
     n_parts, burst_bytes = (3 if pair else 1), length * BURST_BYTES
-    unmixed = pair.unmixed.reshape(-1)[rows].astype(dtype) if pair else None
+    unmixed = pair.unmixed.reshape(-1)[rows].astype(dtype) if pair else np.empty(0)
 
     def run(fields: slice, span: slice) -> None:
         burst = _scratch(burst_bytes + n_parts * sum(room))
         stage = burst + burst_bytes
-        mixing = [pair.forward, pair.backward, unmixed[fields]] if pair and unmixed is not None else []
+        mixing = map(_address, (pair.forward, pair.backward, unmixed[fields])) if pair else (0, 0, 0)
         kernel(
             *(plan.tiles, plan.line_starts, plan.lines, span.start, span.stop),
             *(sources[fields].ravel(), steps[0], results[fields].ravel(), steps[1]),
             *((stage, room[0]), (stage + n_parts * room[0], room[1]), burst, plan.has_void, least_share),
-            (*(map(_address, mixing) if mixing else (0, 0, 0)), plan.n_source, plan.n_target),
+            (*mixing, plan.n_source, plan.n_target),
         )
 
     n_slabs, n_tiles = max(round(sources.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1

@@ -11,7 +11,7 @@ from remapgpu.errors import GridError
 from remapgpu.grids import sphere
 from remapgpu.grids.targets import Points, Rectilinear
 from remapgpu.runtime import cache
-from remapgpu.weights.model import ABSENT, Operation, Weights
+from remapgpu.weights.model import ABSENT, Operation, Weights, heaviest_entries
 
 MAP_METHOD = "map_file"
 
@@ -101,12 +101,10 @@ class MapRecipe:
 
 
 def _heaviest(matrix: Any) -> np.ndarray:
-    counts = np.diff(matrix.indptr)
-    starts = matrix.indptr[:-1][counts > 0]
-    is_top = matrix.data == np.repeat(np.maximum.reduceat(matrix.data, starts), counts[counts > 0])
-    tops = np.flatnonzero(is_top)
-    columns = np.full(len(counts), ABSENT, np.int32)
-    columns[counts > 0] = matrix.indices[tops[np.searchsorted(tops, starts)]]
+    is_covered = np.diff(matrix.indptr) > 0
+    columns = np.full(len(is_covered), ABSENT, np.int32)
+    # An empty row repeats the start of the next.
+    columns[is_covered] = matrix.indices[heaviest_entries(np.unique(matrix.indptr), matrix.data)]
     return columns
 
 

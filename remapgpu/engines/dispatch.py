@@ -94,9 +94,9 @@ def remap_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
     results = pair.outs if are_direct else [xp.empty(out.shape, dtype) for out in pair.outs]
     flat = [each.reshape(*first.shape[:axis], -1, *first.shape[axis + 1 :]) for each in results]
     if is_on_device(first):
-        from remapgpu.engines.cuda import pairs
+        from remapgpu.engines.cuda.engine import apply_to_pair
 
-        pairs.apply(recipe, pair._replace(arrays=arrays, outs=flat), min_valid)
+        apply_to_pair(recipe, pair._replace(arrays=arrays, outs=flat), min_valid)
     else:
         cpu.apply_to_pair(recipe, pair._replace(arrays=arrays, outs=flat), min_valid)
     for out, result in zip(pair.outs, results, strict=True):

@@ -51,9 +51,10 @@ def is_ordinary(value: Any, fills: tuple[Any, ...]) -> Any:
 
 @helper
 def without_fills(value: Any, fills: tuple[Any, ...], nan: Any) -> Any:
-    for fill in fills:
-        value = where(value == fill, nan, value)
-    return value
+    is_fill = value == fills[0]
+    for fill in fills[1:]:
+        is_fill = is_fill | (value == fill)
+    return where(is_fill, nan, value)
 
 
 @helper
@@ -92,4 +93,6 @@ def renormalised(so_far: tuple[Any, ...], signed: bool, clips: bool, least_share
     if signed:
         return where(lost > tiny, nan, untouched)
     enough = (valid > tiny) & (valid >= least_share * (valid + lost))
-    return where(lost > tiny, where(enough, clipped(total / valid, low, high), nan), untouched)
+    # A GPU takes a long way round for a division with a zero in it.
+    mean = where(enough, total, tiny) / where(enough, valid, tiny)
+    return where(lost > tiny, where(enough, clipped(mean, low, high), nan), untouched)

@@ -148,8 +148,6 @@ def _batches(recipe: Recipe, blocks: Sequence[Block], engine: str) -> Iterator[l
             yield [block]
             continue
         row_bytes = recipe.n_source * size * len(block.values)
-        if block.frames and engine == "cuda":
-            row_bytes += 3 * (recipe.n_source + math.prod(recipe.target.shape)) * size
         if steps.level_axis is not None:
             shape[steps.level_axis] = block.places.shape[steps.level_axis]
         shape[steps.axis] = 1

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from remapgpu.engines import dispatch
+from remapgpu.engines.arrays import to_host
+from remapgpu.engines.pairs import Pair
 from remapgpu.grids import targets
 from remapgpu.runtime.cache import token
 from remapgpu.weights.model import ABSENT, Operation, Weights
@@ -86,8 +88,28 @@ def check(recipe, before, after, dtype, backend, holes, place=np.asarray, min_va
     result = dispatch.remap(recipe, [dispatch.Job(place(values), len(before))], backend, min_valid)[0]
     assert type(result) is type(place(values)) and result.dtype == dtype
     np.testing.assert_allclose(
-        result if isinstance(result, np.ndarray) else result.get(),
+        to_host(result),
         expected(recipe, values, len(before), min_valid),
         rtol=0,
         atol=40 * np.finfo(dtype).eps,
     )
+
+
+def check_pair(recipe, before, after, dtype, place=np.asarray):
+    """Remap two arrays of noise with holes, mixed by noise in all but every third row, and compare."""
+    axis, n_target = len(before), int(np.prod(recipe.target.shape))
+    two = with_holes(noise(2, *before, recipe.n_source, *after, dtype=dtype), share=0.03)
+    forward = noise(3, 3, recipe.n_source, dtype=dtype, seed=1) * np.array([[0.3], [0.3], [0]], dtype)
+    backward = noise(2, 3, n_target, dtype=dtype, seed=2) / 3
+    unmixed = (np.arange(int(np.prod(before + after))) % 3 == 1).reshape(before + after)
+    outs = [place(np.empty(dispatch.result_shape(recipe, each.shape, axis), dtype)) for each in two]
+    dispatch.remap_pair(recipe, Pair(list(map(place, two)), axis, outs, *map(place, (forward, backward, unmixed))), 0.5)
+
+    def across(values):
+        return expected(recipe, values, values.ndim - 1).reshape(*values.shape[:-1], n_target)
+
+    whole = np.moveaxis(np.where((np.abs(two) < 1e19).all(axis=0), two, np.nan), axis + 1, -1).astype("f8")
+    three = across(np.einsum("ijc,j...c->i...c", forward[:, :2], whole))
+    wanted = np.where(unmixed[..., None], across(whole), np.einsum("ijt,j...t->i...t", backward, three))
+    for out, each in zip(outs, np.moveaxis(wanted, -1, axis + 1), strict=True):
+        np.testing.assert_allclose(to_host(out).reshape(each.shape), each, rtol=0, atol=40 * np.finfo(dtype).eps)

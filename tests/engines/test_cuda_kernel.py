@@ -1,7 +1,7 @@
 import pytest
 
 from remapgpu.weights.model import Operation
-from tests.engines.reference import check, interpolation, ragged
+from tests.engines.reference import check, check_pair, interpolation, ragged
 
 # Between them these take every branch of the template.
 TINY = {
@@ -20,3 +20,9 @@ TINY = {
 @pytest.mark.parametrize("case", TINY)
 def test_tiny_case_with_missing_values(cupy, case):
     check(*TINY[case], "cuda", holes=True, place=cupy.asarray)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered")
+@pytest.mark.parametrize("case", ["level-last, double", "ragged points", "too wide to stage"])
+def test_tiny_pair(cupy, case):
+    check_pair(*TINY[case], place=cupy.asarray)

@@ -1,5 +1,6 @@
 """Both engines against the plain rule, over layouts, types, stencils and awkward sizes."""
 
+import importlib
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from remapgpu.engines import dispatch
 from remapgpu.grids import targets
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import MethodRecipe
-from tests.engines.reference import FILLS, GivenWeights, as_matrix, check, expected, interpolation, ragged
+from tests.engines.reference import FILLS, GivenWeights, as_matrix, check, check_pair, expected, interpolation, ragged
 from tests.support import BACKENDS, cube, noise
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -56,6 +57,11 @@ def remap(recipe, values, backend, axis=-1):
 @pytest.mark.parametrize("case", CASES)
 def test_follows_the_rule(backend, case, holes):
     check(*CASES[case], backend, holes)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "nearest"])
+def test_a_pair_follows_the_rule(backend, case):
+    check_pair(*CASES[case], importlib.import_module("cupy" if backend == "cuda" else "numpy").asarray)
 
 
 @pytest.mark.parametrize("min_valid", [0, 0.9, 1])

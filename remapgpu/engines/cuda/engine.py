@@ -6,10 +6,11 @@ from typing import Any
 
 import cupy
 
-from remapgpu.engines.arrays import is_on_device
+from remapgpu.engines.arrays import copy_into, is_on_device
 from remapgpu.engines.cuda import arena, pipeline
 from remapgpu.engines.cuda.pipeline import Work
 from remapgpu.engines.cuda.plan import plan
+from remapgpu.engines.pairs import Pair
 from remapgpu.errors import TooLargeError
 from remapgpu.weights.recipe import Recipe
 
@@ -25,6 +26,17 @@ def apply(recipe: Recipe, work: Sequence[Work], min_valid: float) -> None:
             on_host.append((source, result, axis))
     if on_host:
         _through_device(recipe, on_host, min_valid)
+
+
+def apply_to_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
+    """The pair is on the current device, and its outs have their target's axes as one."""
+    sources = [cupy.ascontiguousarray(each) for each in pair.arrays]
+    written = [out if out.flags.c_contiguous else cupy.empty(out.shape, out.dtype) for out in pair.outs]
+    n_rows, levels = sources[0].size // recipe.n_source, math.prod(sources[0].shape[pair.axis + 1 :])
+    chosen = plan(recipe, pair.forward.dtype, levels, is_pair=True)
+    chosen.launch_pair(pair._replace(arrays=sources, outs=written), n_rows, levels, min_valid)
+    for out, each in zip(pair.outs, written, strict=True):
+        copy_into(out, each)
 
 
 def _on_device(recipe: Recipe, source: Any, result: Any, axis: int, min_valid: float) -> None:

@@ -9,7 +9,9 @@ import numpy as np
 
 from remapgpu.engines import ops, tiles
 from remapgpu.engines.cuda import reorder
-from remapgpu.engines.cuda.kernel import QUAD_BYTES, WARP, Variant, shared_bytes, specialised
+from remapgpu.engines.cuda.kernel import specialised
+from remapgpu.engines.cuda.variant import QUAD_BYTES, WARP, Variant
+from remapgpu.engines.pairs import Pair
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache
 from remapgpu.weights.model import Operation, Weights
@@ -35,14 +37,29 @@ class Plan:
 
     def launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
         """Queue the kernel on the current stream, for C-ordered arrays of (field, column, levels)."""
-        if self.position is None:
-            self._launch(source, result, n_rows, levels, min_valid)
-        else:
-            in_tile_order = cupy.empty((n_rows, self.n_target), self.variant.dtype)
-            self._launch(source, in_tile_order, n_rows, levels, min_valid)
-            reorder.launch(in_tile_order, result, self.position)
+        written = self._in_tile_order(result, n_rows)
+        # The source and the tiles' flags stand in for a pair's arrays.
+        self._launch((source, written, *[source] * 4, self.tiles.repairable), n_rows, levels, min_valid)
+        self._put_in_order(written, result)
 
-    def _launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
+    def launch_pair(self, pair: Pair, n_rows: int, levels: int, min_valid: float) -> None:
+        written, backward = [self._in_tile_order(out, n_rows) for out in pair.outs], pair.backward
+        if self.position is not None:
+            backward = cupy.empty_like(backward)
+            backward[..., self.position] = pair.backward
+        arrays = pair.arrays[0], written[0], pair.arrays[1], written[1], pair.forward, backward
+        self._launch((*arrays, pair.unmixed.view(np.uint8)), n_rows, levels, min_valid)
+        for each, out in zip(written, pair.outs, strict=True):
+            self._put_in_order(each, out)
+
+    def _in_tile_order(self, result: Any, n_rows: int) -> Any:
+        return result if self.position is None else cupy.empty((n_rows, self.n_target), self.variant.dtype)
+
+    def _put_in_order(self, written: Any, result: Any) -> None:
+        if written is not result:
+            reorder.launch(written, result, self.position)
+
+    def _launch(self, arrays: tuple[Any, ...], n_rows: int, levels: int, min_valid: float) -> None:
         n_tiles = len(self.tiles.group_starts) - 1
         rows_a_pass = QUAD_BYTES // self.tiles.weights.itemsize * self.variant.team
         # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
@@ -51,17 +68,17 @@ class Plan:
         huge = n_rows * max(self.n_source, self.n_target) >= 1 << 32
         specialised(self.variant._replace(huge=True) if huge else self.variant).launch(
             n_tiles * math.ceil(n_rows / rows_a_block),
-            *(source, result, *self.tiles, n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_block),
+            *(*arrays, *self.tiles, n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_block),
             ops.least_valid_share(min_valid),
-            shared_bytes=shared_bytes(self.variant),
+            shared_bytes=self.variant.shared_bytes,
         )
 
 
-def plan(recipe: Recipe, dtype: np.dtype, levels: int) -> Plan:
+def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
     team, point_last = _choose_team(levels, dtype), levels == 1
-    key = "cuda", recipe.token, dtype, team, point_last, cupy.cuda.runtime.getDevice()
-    return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), team, point_last))
+    key = "cuda", recipe.token, dtype, team, point_last, is_pair, cupy.cuda.runtime.getDevice()
+    return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), team, point_last, is_pair))
 
 
 def _choose_team(levels: int, dtype: np.dtype) -> int:
@@ -71,8 +88,8 @@ def _choose_team(levels: int, dtype: np.dtype) -> int:
     return 16 if dtype.itemsize == 4 and levels >= 16 and levels * dtype.itemsize % _SECTOR_BYTES else 8
 
 
-def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
-    cut, variant = _choose_tiles(weights, team, point_last)
+def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan:
+    cut, variant = _choose_tiles(weights, team, point_last, is_pair)
     position = None
     if point_last and not tiles.is_gridded(weights, 4):
         position = np.argsort(cut.targets).astype(np.int32)
@@ -85,7 +102,7 @@ def _build_plan(weights: Weights, team: int, point_last: bool) -> Plan:
     return Plan(on_device, variant, weights.n_source, weights.n_target, position)
 
 
-def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles, Variant]:
+def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) -> tuple[Tiles, Variant]:
     """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
     members, held_registers = _choose_members(weights, stencils, team)
@@ -122,6 +139,8 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool) -> tuple[Tiles,
         target_run=run,
         resident=max(_REGISTERS // (threads * registers), 1),
         is_ragged=bool(held_registers) and not stencils.width,
+        has_tail=not held_registers,
+        is_pair=is_pair,
     )
 
 

@@ -7,9 +7,6 @@ columns in shared memory, 16 bytes a column, so that one wide load feeds every r
 Results go back through shared memory too. A group's points aren't neighbours in the output, and storing them
 directly tripled the writes that the second-level cache sees.
 
-The few groups on the edge of a mask are spread over most warps. So a thread doesn't repair its own results: it puts
-itself on a list, which the whole block then shares out.
-
 A pair's rows are fetched once and take three passes, one for each part that they are mixed into.
 """
 
@@ -35,14 +32,13 @@ def specialised(variant: Variant) -> Kernel:
     )
     quad, threads, first_result, target_run = variant.quad, variant.threads, variant.first_result, variant.target_run
     is_pair, widths_differ = variant.is_pair, variant.is_ragged or variant.has_tail
-    can_repair = variant.operation != Operation.PICK
     always_repairs = variant.has_spare or variant.operation == Operation.MEAN
     real = np.dtype(variant.dtype).type
-    nan, rows_a_repair, repairs_a_member = real(np.nan), variant.rows_a_repair, quad // variant.rows_a_repair
-    n_loads, n_held, n_scratch, n_listed = max(loads, 1), max(held_width, 1), sums.TOTAL + members, threads + 1
+    nan = real(np.nan)
+    n_loads, n_held, n_scratch = max(loads, 1), max(held_width, 1), sums.TOTAL + members
     # Numba takes twice as long over these steps if they are closures of the kernel's own.
-    cell, _, fetch, fetch_entries, stage, write = moves.specialised(variant)
-    hold, combine, repair = sums.specialised(variant)
+    cell, _, fetch, fetch_forward, fetch_backward, stage, write = moves.specialised(variant)
+    hold, combine = sums.specialised(variant)
 
     def remap(
         source: Any,
@@ -74,8 +70,6 @@ def specialised(variant: Variant) -> Kernel:
         least_share: Any,
     ) -> None:
         shared = cuda.shared.array(0, real, alignment=QUAD_BYTES)
-        # The threads that need a repair, and last how many have done so in all passes.
-        listed = cuda.shared.array(n_listed, uint32)
         slab, tile = divmod(uint32(cuda.blockIdx.x), uint32(n_tiles))
         thread = uint32(cuda.threadIdx.x)
         seat, mate = int32(thread // team), int32(thread % team)
@@ -86,15 +80,18 @@ def specialised(variant: Variant) -> Kernel:
             source_starts, sources, target_starts, targets, group_starts, places, widths, firsts,
             repairable, slots, weights, spare_slots, spare_weights,
         )  # fmt: skip
-        block = Block(shared, arrays, tiles, source_starts[tile], group_starts[tile])
-        own = min(block.first_group + seat, group_starts[tile + 1] - 1)
+        block = Block(shared, arrays, tiles, source_starts[tile], least_share)
+        own = min(group_starts[tile] + seat, group_starts[tile + 1] - 1)
+        has_group = own == group_starts[tile] + seat
 
         # Loops over these have constant lengths, so they unroll and the arrays are registers.
-        columns, entries = cuda.local.array(n_loads, uint32), cuda.local.array((n_loads, 2), real)
+        columns = cuda.local.array(n_loads, uint32)
+        there, back = cuda.local.array((n_loads, 2), real), cuda.local.array((2, members, 3), real)
         fetched, flags = cuda.local.array((2, n_loads, quad), real), cuda.local.array(quad, uint32)
         points, outgoing = cuda.local.array(members, uint32), cuda.local.array(members, uint32)
         scratch, parts = cuda.local.array((n_scratch, quad), real), cuda.local.array((3, members, quad), real)
         group = Group(
+            own,
             firsts[own >> 5],
             own & WARP - 1,
             int32(widths[own] if widths_differ else held_width),
@@ -112,16 +109,14 @@ def specialised(variant: Variant) -> Kernel:
             points[member] = targets[target_starts[tile] + n // target_run] + n % target_run
             outgoing[member] = cell(first_result + n, mate)
             group.places[member] = cell(first_result + places[own * members + member], mate)
-        hold(tiles, group, mate)
+        hold(block, group, mate)
         if seat == 0:
             for u in range(quad):
                 shared[cell(VOID_SLOT, mate) + uint32(u)] = nan
-        if thread == 0:
-            listed[threads] = 0
 
-        part, unmixed_rows, repaired = int32(0), uint32(0), uint32(0)
+        part, unmixed_rows = int32(0), uint32(0)
         fetch(arrays, Rows(row, end_row, mate, part), columns, fetched, flags)
-        fetch_entries(arrays, part, columns, entries)
+        fetch_forward(arrays, part, columns, there)
         while row < end_row:
             rows, ahead = Rows(row, end_row, mate, part), Rows(int32(row + quad * team), end_row, mate, int32(0))
             is_last_part = not is_pair or part == 2
@@ -129,36 +124,28 @@ def specialised(variant: Variant) -> Kernel:
                 unmixed_rows = uint32(0)
                 for u in range(quad):
                     unmixed_rows = uint32(unmixed_rows | flags[u] << u)
-            stage(shared, cell(1 + seat, mate), fetched, part, entries, unmixed_rows)
+            stage(shared, cell(1 + seat, mate), fetched, part, there, unmixed_rows)
 
             # These loads are in flight while this pass is summed and written.
             part = int32(0 if is_last_part else part + 1)
-            fetch_entries(arrays, part, columns, entries)
+            fetch_forward(arrays, part, columns, there)
             if is_last_part:
                 fetch(arrays, ahead, columns, fetched, flags)
             cuda.syncthreads()
 
-            if own == block.first_group + seat and combine(block, group, rows, scratch):
-                listed[uint32(cuda.atomic.add(listed, threads, uint32(1)) - repaired)] = thread
+            if has_group:
+                combine(block, group, rows, scratch)
+            if is_last_part:
+                fetch_backward(arrays, points, back)
             cuda.syncthreads()
-
-            waiting = uint32(listed[threads] - repaired if can_repair else 0)
-            if waiting:
-                job = thread
-                while job < uint32(waiting * members * repairs_a_member):
-                    target, u = job // repairs_a_member, job % repairs_a_member * rows_a_repair
-                    repair(block, rows, listed[target // members], target % members, u, scratch, least_share)
-                    job = uint32(job + threads)
-                repaired = uint32(repaired + waiting)
-                cuda.syncthreads()
 
             for member in range(members):
                 for u in range(quad):
                     parts[2, member, u] = shared[outgoing[member] + uint32(u)]
             if is_last_part:
-                write(arrays, result, 0, rows, points, parts, unmixed_rows)
+                write(arrays, result, 0, rows, points, parts, back, unmixed_rows)
                 if is_pair:
-                    write(arrays, second_result, 1, rows, points, parts, unmixed_rows)
+                    write(arrays, second_result, 1, rows, points, parts, back, unmixed_rows)
                 row = ahead.first
             else:
                 for member in range(members):

@@ -47,7 +47,8 @@ class Moves(NamedTuple):
     cell: Callable[..., Any]
     read: Callable[..., Any]
     fetch: Callable[..., None]
-    fetch_entries: Callable[..., None]
+    fetch_forward: Callable[..., None]
+    fetch_backward: Callable[..., None]
     stage: Callable[..., None]
     write: Callable[..., None]
 
@@ -111,10 +112,17 @@ def specialised(variant: Variant) -> Moves:
                 flags[u] = arrays.unmixed[row]
 
     @helper
-    def fetch_entries(arrays: Arrays, part: Any, columns: Any, entries: Any) -> None:
+    def fetch_forward(arrays: Arrays, part: Any, columns: Any, entries: Any) -> None:
         if is_pair:
             for m in range(loads):
                 entries[m, 0], entries[m, 1] = forward_entries(arrays, part, columns[m])
+
+    @helper
+    def fetch_backward(arrays: Arrays, points: Any, entries: Any) -> None:
+        if is_pair:
+            for n in range(6):
+                for member in range(members):
+                    entries[n // 3, member, n % 3] = arrays.backward[n * int64(arrays.n_target) + points[member]]
 
     @helper
     def stage(shared: Any, start: Any, fetched: Any, part: Any, entries: Any, unmixed: Any) -> None:
@@ -133,18 +141,15 @@ def specialised(variant: Variant) -> Moves:
                     shared[start + uint32(m * threads * quad + u)] = ops.without_fills(fetched[0, m, u], fills, nan)
 
     @helper
-    def write(arrays: Arrays, result: Any, k: int, rows: Rows, points: Any, parts: Any, unmixed: Any) -> None:
+    def write(arrays: Arrays, result: Any, k: int, rows: Rows, points: Any, parts: Any, back: Any, unmixed: Any) -> None:
         """`result` is a pair's `k`th. A lone array's values are the last of `parts`."""
-        for member in range(members):
-            if is_pair:
-                n = int64(arrays.n_target)
-                at = 3 * k * n + points[member]
-                entries = arrays.backward[at], arrays.backward[at + n], arrays.backward[at + 2 * n]
-            for u in range(quad):
+        for u in range(quad):
+            for member in range(members):
                 value = parts[2, member, u]
                 if is_pair:
                     three = parts[0, member, u], parts[1, member, u], value
+                    entries = back[k, member, 0], back[k, member, 1], back[k, member, 2]
                     value = mixed(entries, three, parts[k, member, u], unmixed & 1 << u, fills, nan)
                 result[address(nth_row(rows, u), points[member], arrays.n_target, arrays.levels)] = value
 
-    return Moves(cell, read, fetch, fetch_entries, stage, write)
+    return Moves(cell, read, fetch, fetch_forward, fetch_backward, stage, write)

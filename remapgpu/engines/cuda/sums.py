@@ -8,8 +8,8 @@ from numpy import int32, uint32
 
 from remapgpu.engines import ops
 from remapgpu.engines.cuda import moves
-from remapgpu.engines.cuda.variant import WARP, Variant
-from remapgpu.engines.tiles import Tiles, entry, member_entry
+from remapgpu.engines.cuda.variant import IN_STEP, WARP, Variant
+from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import helper
 from remapgpu.weights.model import SPARE_WIDTH, Operation
 
@@ -21,12 +21,13 @@ class Block(NamedTuple):
     arrays: moves.Arrays
     tiles: Tiles
     first_source: Any
-    first_group: Any
+    least_share: Any
 
 
 class Group(NamedTuple):
     """What a thread keeps of its targets. The last three are arrays of registers."""
 
+    number: Any
     first: Any
     lane: Any
     width: Any
@@ -40,8 +41,7 @@ class Group(NamedTuple):
 
 class Sums(NamedTuple):
     hold: Callable[..., None]
-    combine: Callable[..., bool]
-    repair: Callable[..., None]
+    combine: Callable[..., None]
 
 
 # The rows of a thread's scratch registers. After these comes a sum for each member.
@@ -49,86 +49,83 @@ LOW, HIGH, BASE, VALID, LOST, TOTAL = range(6)
 
 
 def specialised(variant: Variant) -> Sums:
-    held_width, members, team, quad = variant.held_width, variant.members, variant.team, variant.quad
+    held_width, members, quad = variant.held_width, variant.members, variant.quad
     is_ragged, has_tail, has_spare = variant.is_ragged, variant.has_tail, variant.has_spare
-    first_result, rows_a_repair = variant.first_result, variant.rows_a_repair
     clips, picks = variant.operation == Operation.CLIPPED_SUM, variant.operation == Operation.PICK
     averages = variant.operation == Operation.MEAN
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], variant.dtype)
     cell, read = moves.specialised(variant)[:2]
     # LLVM won't unroll a longer loop than this, and the weights would then be in memory. So there are two.
     first_half = held_width if held_width <= 32 else held_width // 2
+    first_term, keeps_range = int(averages), clips or averages
+    # Unrolled for wide stencils and many members, a repair would be most of the kernel.
+    repairs_from_held = averages and 0 < held_width * members <= 32
 
     @helper
-    def hold(tiles: Tiles, group: Group, mate: Any) -> None:
-        hold_terms(tiles, group, mate, 0, first_half)
-        hold_terms(tiles, group, mate, first_half, held_width)
+    def hold(block: Block, group: Group, mate: Any) -> None:
+        hold_terms(block.tiles, group, mate, 0, first_half)
+        hold_terms(block.tiles, group, mate, first_half, held_width)
 
     @helper
     def hold_terms(tiles: Tiles, group: Group, mate: Any, start: int, end: int) -> None:
+        """A short stencil repeats its last column, with no weight."""
         for k in range(start, end):
             n = min(k, group.width - 1)
             group.cells[k] = cell(tiles.slots[entry(group.first, group.lane, n, WARP)], mate)
             for member in range(members):
-                group.weights[k, member] = tiles.weights[
-                    member_entry(group.first, group.lane, n, member, WARP, members)
-                ]
+                weight = tiles.weights[member_entry(group.first, group.lane, n, member, WARP, members)]
+                group.weights[k, member] = ops.where(k < group.width, weight, zero)
+
+    @helper
+    def slot_value(block: Block, slot: Any, rows: moves.Rows, u: int) -> Any:
+        return read(block.shared, block.arrays, (block.tiles.sources, block.first_source), slot, rows, u)
 
     @helper
     def nth_value(block: Block, group: Group, rows: moves.Rows, k: int, u: int, is_held: bool) -> Any:
         if is_held:
             return block.shared[group.cells[k] + uint32(u)]
-        slot = block.tiles.slots[entry(group.first, group.lane, k, WARP)]
-        return read(block.shared, block.arrays, (block.tiles.sources, block.first_source), slot, rows, u)
-
-    def over_stencil(start: int, take: Callable[..., None]) -> Callable[..., None]:
-        """A function that gives `take` every row of each term from `start` on."""
-
-        @helper
-        def over_terms(block: Block, group: Group, rows: Any, scratch: Any, span: Any, is_held: bool) -> None:
-            for k in range(span[0], span[1]):
-                if is_ragged and k >= group.width:
-                    break
-                for u in range(quad):
-                    take(block, group, scratch, nth_value(block, group, rows, k, u, is_held), k, u, is_held)
-
-        @helper
-        def over_all(block: Block, group: Group, rows: moves.Rows, scratch: Any) -> None:
-            over_terms(block, group, rows, scratch, (int32(start), int32(first_half)), True)
-            over_terms(block, group, rows, scratch, (int32(first_half), int32(held_width)), True)
-            if has_tail:
-                over_terms(block, group, rows, scratch, (int32(max(held_width, start)), group.width), False)
-
-        return over_all
+        return slot_value(block, block.tiles.slots[entry(group.first, group.lane, k, WARP)], rows, u)
 
     @helper
-    def add_term(block: Block, group: Group, scratch: Any, value: Any, k: int, u: int, is_held: bool) -> None:
-        if averages:
-            value -= scratch[BASE, u]
-        if clips:
-            scratch[LOW, u], scratch[HIGH, u] = ops.widened(scratch[LOW, u], scratch[HIGH, u], value)
-        for member in range(members):
-            if is_held:
-                weight = group.weights[k, member]
-            else:
-                weight = block.tiles.weights[member_entry(group.first, group.lane, k, member, WARP, members)]
-            scratch[TOTAL + member, u] = value if picks else scratch[TOTAL + member, u] + weight * value
+    def nth_weight(block: Block, group: Group, k: int, member: int, is_held: bool) -> Any:
+        if is_held:
+            return group.weights[k, member]
+        return block.tiles.weights[member_entry(group.first, group.lane, k, member, WARP, members)]
 
     @helper
-    def note_valid(block: Block, group: Group, scratch: Any, value: Any, k: int, u: int, is_held: bool) -> None:
-        scratch[LOW, u] = min(scratch[LOW, u], -abs(value))
-
-    add_terms, find_valid = over_stencil(int(averages), add_term), over_stencil(0, note_valid)
+    def is_past_end(group: Group, k: int, is_held: bool) -> bool:
+        # No load passes a test, so with one for each term they would wait for each other.
+        return is_ragged and is_held and k % IN_STEP == 0 and k >= group.width
 
     @helper
-    def combine(block: Block, group: Group, rows: moves.Rows, scratch: Any) -> bool:
-        """Put the plain results in shared memory, and say whether any needs repair."""
+    def add_terms(block: Block, group: Group, rows: Any, scratch: Any, start: Any, end: Any, is_held: bool) -> None:
+        for k in range(start, end):
+            if is_past_end(group, k, is_held):
+                break
+            for u in range(quad):
+                value = nth_value(block, group, rows, k, u, is_held)
+                if keeps_range:
+                    scratch[LOW, u], scratch[HIGH, u] = ops.widened(scratch[LOW, u], scratch[HIGH, u], value)
+                if averages:
+                    value -= scratch[BASE, u]
+                for member in range(members):
+                    weight = nth_weight(block, group, k, member, is_held)
+                    scratch[TOTAL + member, u] = value if picks else scratch[TOTAL + member, u] + weight * value
+
+    @helper
+    def combine(block: Block, group: Group, rows: moves.Rows, scratch: Any) -> None:
+        """Put the group's results in shared memory."""
         for u in range(quad):
             scratch[LOW, u], scratch[HIGH, u] = infinity, -infinity
-            scratch[BASE, u] = nth_value(block, group, rows, 0, u, held_width > 0) if averages else zero
+            if averages:
+                scratch[BASE, u] = nth_value(block, group, rows, 0, u, held_width > 0)
+                scratch[LOW, u], scratch[HIGH, u] = ops.widened(infinity, -infinity, scratch[BASE, u])
             for member in range(members):
                 scratch[TOTAL + member, u] = zero
-        add_terms(block, group, rows, scratch)
+        add_terms(block, group, rows, scratch, int32(first_term), int32(first_half), True)
+        add_terms(block, group, rows, scratch, int32(first_half), int32(held_width), True)
+        if has_tail:
+            add_terms(block, group, rows, scratch, int32(max(held_width, first_term)), group.width, False)
         for member in range(members):
             for u in range(quad):
                 plain = scratch[TOTAL + member, u] + scratch[BASE, u] if averages else scratch[TOTAL + member, u]
@@ -138,49 +135,67 @@ def specialised(variant: Variant) -> Sums:
         probe = zero
         for u in range(quad):
             probe += scratch[TOTAL, u] * zero
-        if picks or probe == probe or not group.is_repairable:
-            return False
-        # Inside a mask a row has no value at all, and stays NaN.
-        if not clips:
-            find_valid(block, group, rows, scratch)
-        found = False
+        if not picks and probe != probe and group.is_repairable and has_partial_row(scratch):
+            for member in range(members):
+                repair(block, group, rows, scratch, member)
+
+    @helper
+    def has_partial_row(scratch: Any) -> bool:
+        """Whether a row lacks some of the stencil's values, and not all of them, as it does inside a mask."""
+        found = not keeps_range
         for u in range(quad):
-            found |= (scratch[TOTAL, u] * zero != zero) & (scratch[LOW, u] <= (scratch[HIGH, u] if clips else zero))
+            found |= (scratch[TOTAL, u] * zero != zero) & (scratch[LOW, u] <= scratch[HIGH, u])
         return found
 
     @helper
-    def repair(block: Block, rows: Any, thread: Any, member: Any, u: Any, scratch: Any, least_share: Any) -> None:
-        """Replace a few NaN results of one of any thread's targets, from its row `u` on, by the missing-value rule."""
-        shared, tiles, group = block.shared, block.tiles, block.first_group + thread // team
-        first, lane = tiles.firsts[group >> 5], group & WARP - 1
-        place, leader = tiles.places[group * members + member], tiles.places[group * members]
-        rows = moves.Rows(rows.first, rows.end, int32(thread % team), rows.part)
-        signed = False
-        for n in range(rows_a_repair):
-            scratch[TOTAL, n], scratch[VALID, n], scratch[LOST, n] = zero, zero, zero
-            scratch[LOW, n], scratch[HIGH, n] = infinity, -infinity
-        for k in range(SPARE_WIDTH if has_spare else tiles.widths[group]):
-            if has_spare:
-                at = member_entry((group - lane) * SPARE_WIDTH, lane, k, member, WARP, members)
-                slot, weight = tiles.spare_slots[at], tiles.spare_weights[at]
-            else:
-                slot = tiles.slots[entry(first, lane, k, WARP)]
-                weight = tiles.weights[member_entry(first, lane, k, member, WARP, members)]
-            signed |= weight < -negligible and not averages and not has_spare
-            for n in range(rows_a_repair):
-                value = read(shared, block.arrays, (tiles.sources, block.first_source), slot, rows, u + n)
-                tally = scratch[TOTAL, n], scratch[VALID, n], scratch[LOST, n], scratch[LOW, n], scratch[HIGH, n]
-                tally = ops.tally(tally, value, weight, zero)
-                scratch[TOTAL, n], scratch[VALID, n], scratch[LOST, n], scratch[LOW, n], scratch[HIGH, n] = tally
-        # A short group repeats its first member.
-        if member == 0 or place != leader:
-            start = cell(first_result + place, rows.mate) + uint32(u)
-            for n in range(rows_a_repair):
-                tally = scratch[TOTAL, n], scratch[VALID, n], scratch[LOST, n], scratch[LOW, n], scratch[HIGH, n]
-                repaired = ops.renormalised(tally, signed, clips or averages, least_share, negligible, nan)
-                plain = shared[start + uint32(n)]
-                scratch[TOTAL, n] = ops.where(plain == plain, plain, repaired)
-            for n in range(rows_a_repair):
-                shared[start + uint32(n)] = scratch[TOTAL, n]
+    def tally(scratch: Any, u: int, value: Any, weight: Any) -> None:
+        so_far = scratch[TOTAL, u], scratch[VALID, u], scratch[LOST, u], scratch[LOW, u], scratch[HIGH, u]
+        scratch[TOTAL, u], scratch[VALID, u], scratch[LOST, u], low, high = ops.tally(so_far, value, weight, zero)
+        if not keeps_range:
+            scratch[LOW, u], scratch[HIGH, u] = low, high
 
-    return Sums(hold, combine, repair)
+    @helper
+    def tally_terms(block: Block, group: Group, rows: Any, scratch: Any, member: int, span: Any, is_held: bool) -> bool:
+        """Says whether any weight is negative."""
+        signed = False
+        for k in range(span[0], span[1]):
+            if is_past_end(group, k, is_held):
+                break
+            weight = nth_weight(block, group, k, member, is_held)
+            signed |= weight < -negligible and not averages
+            if is_held:
+                # No weight times an infinity would be NaN.
+                start = ops.where(k < group.width, group.cells[k], cell(VOID_SLOT, rows.mate))
+            for u in range(quad):
+                value = block.shared[start + uint32(u)] if is_held else nth_value(block, group, rows, k, u, False)
+                tally(scratch, u, value, weight)
+        return signed
+
+    @helper
+    def repair(block: Block, group: Group, rows: moves.Rows, scratch: Any, member: int) -> None:
+        """Replace a target's NaN results by the missing-value rule."""
+        signed = False
+        for u in range(quad):
+            scratch[TOTAL, u], scratch[VALID, u], scratch[LOST, u] = zero, zero, zero
+            if not keeps_range:
+                scratch[LOW, u], scratch[HIGH, u] = infinity, -infinity
+        if has_spare:
+            for k in range(SPARE_WIDTH):
+                at = member_entry((group.number - group.lane) * SPARE_WIDTH, group.lane, k, member, WARP, members)
+                slot, weight = block.tiles.spare_slots[at], block.tiles.spare_weights[at]
+                for u in range(quad):
+                    tally(scratch, u, slot_value(block, slot, rows, u), weight)
+        else:
+            n_held = int32(held_width if repairs_from_held else 0)
+            tally_terms(block, group, rows, scratch, member, (int32(0), n_held), True)
+            if has_tail or not repairs_from_held:
+                signed = tally_terms(block, group, rows, scratch, member, (n_held, group.width), False)
+        for u in range(quad):
+            so_far = scratch[TOTAL, u], scratch[VALID, u], scratch[LOST, u], scratch[LOW, u], scratch[HIGH, u]
+            repaired = ops.renormalised(so_far, signed, keeps_range, block.least_share, negligible, nan)
+            plain = block.shared[group.places[member] + uint32(u)]
+            scratch[TOTAL, u] = ops.where(plain == plain, plain, repaired)
+        for u in range(quad):
+            block.shared[group.places[member] + uint32(u)] = scratch[TOTAL, u]
+
+    return Sums(hold, combine)

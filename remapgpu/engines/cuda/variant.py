@@ -8,6 +8,8 @@ from remapgpu.weights.model import Operation
 
 QUAD_BYTES = 16
 WARP = 32
+IN_STEP = 4
+"""Where stencils differ, this many of their terms are summed between tests for the end."""
 
 
 class Variant(NamedTuple):
@@ -32,7 +34,6 @@ class Variant(NamedTuple):
     has_tail: bool = False
     """Whether some are longer. The rest of their weights are read on each pass."""
     is_pair: bool = False
-    rows_a_repair: int = 1
     huge: bool = False
     """Whether an array has 2^32 values or more. Shorter indices save registers and instructions."""
 

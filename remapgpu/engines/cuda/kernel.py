@@ -37,7 +37,7 @@ def specialised(variant: Variant) -> Kernel:
     nan = real(np.nan)
     n_loads, n_held, n_scratch = max(loads, 1), max(held_width, 1), sums.TOTAL + members
     # Numba takes twice as long over these steps if they are closures of the kernel's own.
-    cell, _, fetch, fetch_forward, fetch_backward, stage, write = moves.specialised(variant)
+    cell, _, fetch, fetch_forward, stage, write = moves.specialised(variant)
     hold, combine = sums.specialised(variant)
 
     def remap(
@@ -135,17 +135,13 @@ def specialised(variant: Variant) -> Kernel:
 
             if has_group:
                 combine(block, group, rows, scratch)
-            if is_last_part:
-                fetch_backward(arrays, points, back)
             cuda.syncthreads()
 
             for member in range(members):
                 for u in range(quad):
                     parts[2, member, u] = shared[outgoing[member] + uint32(u)]
             if is_last_part:
-                write(arrays, result, 0, rows, points, parts, back, unmixed_rows)
-                if is_pair:
-                    write(arrays, second_result, 1, rows, points, parts, back, unmixed_rows)
+                write(arrays, (result, second_result), rows, points, parts, back, unmixed_rows)
                 row = ahead.first
             else:
                 for member in range(members):

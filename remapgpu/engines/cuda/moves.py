@@ -48,7 +48,6 @@ class Moves(NamedTuple):
     read: Callable[..., Any]
     fetch: Callable[..., None]
     fetch_forward: Callable[..., None]
-    fetch_backward: Callable[..., None]
     stage: Callable[..., None]
     write: Callable[..., None]
 
@@ -118,13 +117,6 @@ def specialised(variant: Variant) -> Moves:
                 entries[m, 0], entries[m, 1] = forward_entries(arrays, part, columns[m])
 
     @helper
-    def fetch_backward(arrays: Arrays, points: Any, entries: Any) -> None:
-        if is_pair:
-            for n in range(6):
-                for member in range(members):
-                    entries[n // 3, member, n % 3] = arrays.backward[n * int64(arrays.n_target) + points[member]]
-
-    @helper
     def stage(shared: Any, start: Any, fetched: Any, part: Any, entries: Any, unmixed: Any) -> None:
         """`unmixed` has a bit for each row."""
         largest = zero
@@ -141,15 +133,21 @@ def specialised(variant: Variant) -> Moves:
                     shared[start + uint32(m * threads * quad + u)] = ops.without_fills(fetched[0, m, u], fills, nan)
 
     @helper
-    def write(arrays: Arrays, result: Any, k: int, rows: Rows, points: Any, parts: Any, back: Any, unmixed: Any) -> None:
-        """`result` is a pair's `k`th. A lone array's values are the last of `parts`."""
+    def write(arrays: Arrays, results: Any, rows: Rows, points: Any, parts: Any, back: Any, unmixed: Any) -> None:
+        """A lone array's values are the last of `parts`. `back` is room for a pair's matrices."""
+        # All the loads come before any store, so that they are in flight together.
+        for n in range(6 if is_pair else 0):
+            for member in range(members):
+                back[n // 3, member, n % 3] = arrays.backward[n * int64(arrays.n_target) + points[member]]
         for u in range(quad):
             for member in range(members):
-                value = parts[2, member, u]
+                at = address(nth_row(rows, u), points[member], arrays.n_target, arrays.levels)
+                three = parts[0, member, u], parts[1, member, u], parts[2, member, u]
                 if is_pair:
-                    three = parts[0, member, u], parts[1, member, u], value
-                    entries = back[k, member, 0], back[k, member, 1], back[k, member, 2]
-                    value = mixed(entries, three, parts[k, member, u], unmixed & 1 << u, fills, nan)
-                result[address(nth_row(rows, u), points[member], arrays.n_target, arrays.levels)] = value
+                    for k in range(2):
+                        entries = back[k, member, 0], back[k, member, 1], back[k, member, 2]
+                        results[k][at] = mixed(entries, three, three[k], unmixed & 1 << u, fills, nan)
+                else:
+                    results[0][at] = three[2]
 
-    return Moves(cell, read, fetch, fetch_forward, fetch_backward, stage, write)
+    return Moves(cell, read, fetch, fetch_forward, stage, write)

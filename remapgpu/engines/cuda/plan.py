@@ -10,7 +10,7 @@ import numpy as np
 from remapgpu.engines import ops, tiles
 from remapgpu.engines.cuda import reorder
 from remapgpu.engines.cuda.kernel import specialised
-from remapgpu.engines.cuda.variant import QUAD_BYTES, WARP, Variant
+from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, WARP, Variant
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache
@@ -105,16 +105,20 @@ def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) ->
 def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) -> tuple[Tiles, Variant]:
     """The rules here come from sweeps on an H100, from ne30 to 0.25 degrees through ne120 to 1 degree."""
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
-    members, held_registers = _choose_members(weights, stencils, team)
+    held_width = _held_width(weights, stencils)
+    members, held_registers = _choose_members(weights, stencils, held_width, team)
     coarsens = stencils.columns_per_target > 3
-    # A tile's rim adds to its columns, and more so in the small tiles of a team.
-    loads = round((1.35 if team == 1 else 2) * members * stencils.columns_per_target)
-    loads = min(max(loads, 1), 6 if coarsens else 3 if team == 16 else 4)
+    # A tile's rim about doubles its columns.
+    loads = min(max(round(2 * members * stencils.columns_per_target), 1), 6 if coarsens else 3 if team == 16 else 4)
     registers = held_registers + 5 * min(loads, 3) + _WORKING_REGISTERS
-    threads = (256 if registers <= 128 else 128) * (2 if team == 16 and not coarsens else 1)
+    if is_pair:
+        registers += 4 * min(loads, 3) + 14 * members
+    threads = 256 if registers <= 128 else 128
+    if team == 16 and not coarsens:
+        threads = min(max(_REGISTERS // registers // 128, 2), 4) * 128
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    band = 6 if team == 16 else 16 if team == 1 and stencils.columns_per_target > 0.2 and not coarsens else 8
+    band = 6 if team == 16 else 8
     if team > 1 and stencils.width >= 16 and stencils.sharing > 4:
         # A team's tile has room for few elements, and a band would keep crossing into more.
         band, loads = 0, max(loads, math.ceil(2 * stencils.width / groups))
@@ -129,7 +133,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     return cut, Variant(
         dtype=dtype.name,
         operation=weights.operation,
-        held_width=_held_width(stencils) if held_registers else 0,
+        held_width=held_width if held_registers else 0,
         members=members,
         has_spare=weights.spare is not None,
         groups=groups,
@@ -139,24 +143,27 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
         target_run=run,
         resident=max(_REGISTERS // (threads * registers), 1),
         is_ragged=bool(held_registers) and not stencils.width,
-        has_tail=not held_registers,
+        has_tail=not held_registers or held_width < stencils.widest,
         is_pair=is_pair,
     )
 
 
-def _choose_members(weights: Weights, stencils: tiles.Stencils, team: int) -> tuple[int, int]:
+def _choose_members(weights: Weights, stencils: tiles.Stencils, held_width: int, team: int) -> tuple[int, int]:
     """The size of a group, and the registers that hold its slots and weights: 0 where they don't fit."""
     # Groups of four leave room for fewer threads, which pays only where they are nearly all full.
     members = 1 if weights.operation == Operation.PICK else stencils.members(most=4 if stencils.sharing > 30 else 2)
-    is_wide = (stencils.widest if team == 1 else stencils.width) > 25
+    is_wide = (held_width if team == 1 else stencils.width) > 25
     for held in (members, max(members // 2, 1), 1):
-        registers = _held_width(stencils) * (1 + held * weights.values.itemsize // 4)
+        registers = held_width * (1 + held * weights.values.itemsize // 4)
         # Wide stencils gain more by holding their weights than they lose in threads.
         if registers <= (_MOST_HELD_REGISTERS if is_wide and held <= 2 else _HELD_REGISTERS):
             return held, registers
     return stencils.members(most=4), 0
 
 
-def _held_width(stencils: tiles.Stencils) -> int:
-    """Rounded up where stencils differ, so that few kernels serve all."""
-    return stencils.width or stencils.widest + -stencils.widest % 4
+def _held_width(weights: Weights, stencils: tiles.Stencils) -> int:
+    """Where stencils differ, the widest few don't set it, and it is rounded up so that few kernels serve all."""
+    if stencils.width:
+        return stencils.width
+    width = min(stencils.widest, max(math.ceil(np.quantile(np.diff(weights.starts), 0.99)), 16))
+    return width + -width % IN_STEP

@@ -36,11 +36,25 @@ def _on_device(function):
     return call
 
 
+class _Inert(nullcontext):
+    """A device, a stream or an event. All work here is done by the time it is queued."""
+
+    ptr = id = 0
+
+    def __init__(self, *args, **keywords):
+        super().__init__()
+
+    def synchronize(self, *args):
+        pass
+
+    record = free_all_blocks = synchronize
+
+
 class DeviceArray(NDArrayOperatorsMixin):
     """Like CuPy's array, it never turns into NumPy's by itself."""
 
     __cuda_array_interface__ = None
-    device = nullcontext()
+    device = _Inert()
 
     def __init__(self, host):
         self.host = host
@@ -80,20 +94,6 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __array_function__(self, function, types, args, keywords):
         return _on_device(function)(*args, **keywords)
-
-
-class _Inert(nullcontext):
-    """A device, a stream or an event. All work here is done by the time it is queued."""
-
-    ptr = id = 0
-
-    def __init__(self, *args, **keywords):
-        super().__init__()
-
-    def synchronize(self, *args):
-        pass
-
-    record = free_all_blocks = synchronize
 
 
 def _module(name, **members):

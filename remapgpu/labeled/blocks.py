@@ -37,6 +37,7 @@ _ALL_OUTSIDE = (
     "source's pressures or heights are absolute values with the right units attribute."
 )
 
+_HOST = nullcontext()
 _local = threading.local()
 
 
@@ -144,7 +145,7 @@ def _batches(recipe: Recipe, blocks: Sequence[Block], engine: str) -> Iterator[l
     held = 0
     for block in blocks:
         steps, shape, size = block.steps, list(block.values[0].shape), block.outs[0].dtype.itemsize
-        if steps.level_axis is None and engine == "cpu":
+        if steps.level_axis is None and (engine == "cpu" or is_on_device(block.values[0])):
             yield [block]
             continue
         row_bytes = recipe.n_source * size * len(block.values)
@@ -157,17 +158,14 @@ def _batches(recipe: Recipe, blocks: Sequence[Block], engine: str) -> Iterator[l
         pieces = list(slabs(shape[:cut], most // rows))
         for slab in pieces:
             size = rows * row_bytes * math.prod(each.stop - each.start for each in slab)
-            if batch and (held + size > most * row_bytes or _home(block) != _home(batch[0])):
+            is_elsewhere = batch and _device_of(block.values[0]) != _device_of(batch[0].values[0])
+            if batch and (held + size > most * row_bytes or is_elsewhere):
                 yield batch
                 batch, held = [], 0
             batch.append(_part(block, slab) if len(pieces) > 1 else block)
             held += size
     if batch:
         yield batch
-
-
-def _home(block: Block) -> Any:
-    return block.values[0].device if is_on_device(block.values[0]) else None
 
 
 def _part(block: Block, slab: tuple[slice, ...]) -> Block:
@@ -193,9 +191,9 @@ def _pair(block: Block, frames: Frames, arrays: Sequence[Any]) -> Pair:
     dtype, arrays = working_dtype(np.result_type(*(each.dtype for each in arrays))), _components(arrays, component_axis)
     if component_axis is not None and component_axis > axis:
         component_axis += len(frames.target.shape) - 1
-    xp = module_of(arrays[0])
+    xp, device = module_of(arrays[0]), getattr(_device_of(arrays[0]), "id", None)
     forward, backward, witnesses = cache.shared.get(
-        (frames.token, dtype, _device_number(arrays[0])), lambda: [xp.asarray(each) for each in frames.build(dtype)]
+        (frames.token, dtype, device), lambda: [xp.asarray(each) for each in frames.build(dtype)]
     )
     unmixed = _are_magnitudes(arrays, axis, witnesses if block.steps.may_be_magnitudes else witnesses[:, :0])
     return Pair(arrays, axis, _components(block.outs, component_axis), forward, backward, unmixed)
@@ -228,12 +226,8 @@ def _components(arrays: Sequence[Any], axis: int | None) -> list[Any]:
     return list(arrays) if axis is None else [arrays[0][(slice(None),) * axis + (slice(n, n + 1),)] for n in (0, 1)]
 
 
-def _device_number(array: Any) -> int | None:
-    return module_of(array).cuda.runtime.getDevice() if is_on_device(array) else None
-
-
 def _device_of(array: Any) -> Any:
-    return array.device if is_on_device(array) else nullcontext()
+    return array.device if is_on_device(array) else _HOST
 
 
 def _moved(array: Any, engine: str) -> Any:

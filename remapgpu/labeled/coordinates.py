@@ -18,9 +18,10 @@ _UNITS = {"latitude": re.compile(r"degrees?_?n(orth)?"), "longitude": re.compile
 _OUTLINES = re.compile(r"bnds|bounds|vertices|corner", re.IGNORECASE)
 
 
-def is_chunked(variable: xr.Variable) -> bool:
+def is_chunked(values: Any) -> bool:
+    """For a variable or a bare array."""
     # `variable.chunks` checks a protocol, which takes a hundred times as long.
-    return hasattr(variable._data, "dask")
+    return hasattr(getattr(values, "_data", values), "dask")
 
 
 def sizes(variables: Variables) -> dict[Hashable, int]:

@@ -12,6 +12,7 @@ from remapgpu.engines.arrays import as_array, is_on_device
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids.grid import Grid
 from remapgpu.labeled import conventions, datasets, horizontal, maps, methods, needs, targets
+from remapgpu.labeled.coordinates import is_chunked
 from remapgpu.labeled.datasets import Parts
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
@@ -164,7 +165,7 @@ class Remapper:
 
     def _choose_backend(self, arrays: list[Any]) -> None:
         # Dask chunks are remapped on workers, which may have a GPU where this process has none.
-        on_workers = any(hasattr(array, "dask") for array in arrays)
+        on_workers = any(map(is_chunked, arrays))
         self.backend: str = self.options.backend if on_workers else choice.choose(self.options.backend, arrays)
 
     def _recipe(self, on: Horizontal, method: str, continuous: bool) -> Recipe:

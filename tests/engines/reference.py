@@ -45,6 +45,14 @@ def ragged(n_source, shape, density, operation=Operation.SUM):
     return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), shape, operation))
 
 
+def with_one_wide_stencil(n_source, n_target, operation):
+    """As a refined mesh gives: too few are wide for an engine to plan on them."""
+    dense = sparse.random_array((n_target, n_source), density=4 / n_source, rng=0).toarray()
+    dense[n_target // 2, :45] = 1
+    dense /= np.maximum(dense.sum(axis=1, keepdims=True), 1e-30)
+    return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), (n_target,), operation))
+
+
 def as_matrix(recipe):
     matrix = recipe.build(np.dtype("f8")).to_matrix()
     weights = Weights.from_matrix(matrix, recipe.target.shape, Operation.SUM)

@@ -15,8 +15,23 @@ OPERATIONS = {
         "members": 2,
         "has_spare": True,
     },
-    "clipped, any width": {"operation": Operation.CLIPPED_SUM, "held_width": 0, "members": 1, "has_spare": False},
+    "clipped, any width": {
+        "operation": Operation.CLIPPED_SUM,
+        "held_width": 0,
+        "members": 1,
+        "has_spare": False,
+        "has_tail": True,
+    },
     "mean": {"operation": Operation.MEAN, "held_width": 8, "members": 2, "has_spare": False, "is_ragged": True},
+    "mean of a pair, with a tail": {
+        "operation": Operation.MEAN,
+        "held_width": 8,
+        "members": 1,
+        "has_spare": False,
+        "is_ragged": True,
+        "has_tail": True,
+        "is_pair": True,
+    },
     "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_spare": False},
 }
 LAYOUTS = {
@@ -29,7 +44,8 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_compiles(operation, layout, dtype):
-    from remapgpu.engines.cuda.kernel import Variant, specialised
+    from remapgpu.engines.cuda.kernel import specialised
+    from remapgpu.engines.cuda.variant import Variant
 
     variant = Variant(dtype=dtype, loads=2, resident=1, **OPERATIONS[operation], **LAYOUTS[layout])
     assert compile_without_gpu(specialised(variant)).startswith(b"\x7fELF")

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
+from remapgpu.engines import dispatch
 from remapgpu.weights.model import Operation
-from tests.engines.reference import check, check_pair, interpolation, ragged
+from tests.engines.reference import check, check_pair, expected, interpolation, ragged, with_one_wide_stencil
 
 # Between them these take every branch of the template.
 TINY = {
@@ -12,6 +14,7 @@ TINY = {
     "pick": (interpolation("nearest", 1, 4, (3, 9)), (3,), (), "float64"),
     "too wide to hold": (interpolation("spectral", 1, 8, (4, 8)), (), (), "float32"),
     "ragged points": (ragged(40, (20,), 0.2, Operation.MEAN), (3,), (), "float32"),
+    "one wide stencil": (with_one_wide_stencil(60, 200, Operation.MEAN), (2,), (), "float32"),
     "too wide to stage": (ragged(2500, (4,), 0.95), (), (), "float64"),
 }
 
@@ -26,3 +29,11 @@ def test_tiny_case_with_missing_values(cupy, case):
 @pytest.mark.parametrize("case", ["level-last, double", "ragged points", "too wide to stage"])
 def test_tiny_pair(cupy, case):
     check_pair(*TINY[case], place=cupy.asarray)
+
+
+def test_whole_numbers_are_picked_on_the_device(cupy):
+    recipe = TINY["pick"][0]
+    values = np.arange(2 * recipe.n_source * 3).reshape(2, -1, 3)
+    result = dispatch.remap(recipe, [dispatch.Job(cupy.asarray(values), 1)], "cuda", 0.5)[0]
+    assert result.dtype == values.dtype
+    np.testing.assert_array_equal(result.get(), expected(recipe, values, 1))

@@ -10,7 +10,17 @@ from remapgpu.engines import dispatch
 from remapgpu.grids import targets
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import MethodRecipe
-from tests.engines.reference import FILLS, GivenWeights, as_matrix, check, check_pair, expected, interpolation, ragged
+from tests.engines.reference import (
+    FILLS,
+    GivenWeights,
+    as_matrix,
+    check,
+    check_pair,
+    expected,
+    interpolation,
+    ragged,
+    with_one_wide_stencil,
+)
 from tests.support import BACKENDS, cube, noise
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -42,6 +52,8 @@ CASES = {
     "scattered points": (MethodRecipe(cube(6), SCATTERED, "bounded"), (19,), (), "float32"),
     "ragged, with uncovered targets": (ragged(300, (20, 33), 0.03, Operation.CLIPPED_SUM), (19,), (), "float32"),
     "ragged means": (ragged(300, (20, 33), 0.03, Operation.MEAN), (19,), (), "float32"),
+    "means, one of them wide": (with_one_wide_stencil(300, 700, Operation.MEAN), (19,), (), "float32"),
+    "sums, one of them wide": (with_one_wide_stencil(300, 700, Operation.SUM), (2,), (21,), "float32"),
     "means that share columns": (interpolation("conservative", 2, 4, (90, 180)), (19,), (), "float32"),
     "a matrix whose rows share columns": (as_matrix(interpolation("bilinear", 2, 4, (45, 90))), (19,), (), "float32"),
     "wider than a tile": (ragged(20000, (5,), 0.9), (19,), (), "float64"),
@@ -108,8 +120,10 @@ def test_a_few_rows_beyond_whole_vectors_on_a_large_target(backend):
     np.testing.assert_allclose(remap(recipe, values, backend).reshape(exact.shape), exact, rtol=0, atol=5e-6)
 
 
-def test_a_mean_carries_an_infinity(backend):
-    recipe = CASES["bilinear"][0]
+@pytest.mark.parametrize(
+    "recipe", [CASES["bilinear"][0], interpolation("conservative", 6, 4, (37, 75))], ids=["even", "ragged"]
+)
+def test_a_mean_carries_an_infinity(backend, recipe):
     values = np.ones((19, recipe.n_source), "float32")
     values[:, 100] = np.inf
     reached = recipe.build(np.dtype("f8")).to_matrix()[:, [100]].toarray().ravel() > 1e-12

@@ -27,9 +27,8 @@ from remapgpu.weights.model import Operation
 
 @cache
 def specialised(variant: Variant) -> Kernel:
-    held_width, members, groups, team, loads = (
-        *(variant.held_width, variant.members, variant.groups, variant.team, variant.loads),
-    )
+    members, groups, team = variant.members, variant.groups, variant.team
+    held_width, loads = variant.held_width, variant.loads
     quad, threads, first_result, target_run = variant.quad, variant.threads, variant.first_result, variant.target_run
     is_pair, widths_differ = variant.is_pair, variant.is_ragged or variant.has_tail
     always_repairs = variant.has_spare or variant.operation == Operation.MEAN

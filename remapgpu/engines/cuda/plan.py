@@ -38,8 +38,8 @@ class Plan:
     def launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
         """Queue the kernel on the current stream, for C-ordered arrays of (field, column, levels)."""
         written = self._in_tile_order(result, n_rows)
-        # The source and the tiles' flags stand in for a pair's arrays.
-        self._launch((source, written, *[source] * 4, self.tiles.repairable), n_rows, levels, min_valid)
+        # Arrays of the right types stand in for a pair's, and are never touched.
+        self._launch((source, written, *[self.tiles.weights] * 4, self.tiles.repairable), n_rows, levels, min_valid)
         self._put_in_order(written, result)
 
     def launch_pair(self, pair: Pair, n_rows: int, levels: int, min_valid: float) -> None:
@@ -107,18 +107,18 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     stencils, dtype = tiles.Stencils.of(weights), weights.values.dtype
     held_width = _held_width(weights, stencils)
     members, held_registers = _choose_members(weights, stencils, held_width, team)
-    coarsens = stencils.columns_per_target > 3
+    coarsens = stencils.columns_per_target > (1.5 if team == 1 else 3)
     # A tile's rim about doubles its columns.
     loads = min(max(round(2 * members * stencils.columns_per_target), 1), 6 if coarsens else 3 if team == 16 else 4)
-    registers = held_registers + 5 * min(loads, 3) + _WORKING_REGISTERS
-    if is_pair:
-        registers += 4 * min(loads, 3) + 14 * members
+    # A team's tiles are small already, so it spills a few registers sooner than halve them.
+    counted_loads = loads if team == 1 else min(loads, 3)
+    registers = _WORKING_REGISTERS + held_registers + 5 * counted_loads + is_pair * (4 * counted_loads + 14 * members)
     threads = 256 if registers <= 128 else 128
     if team == 16 and not coarsens:
         threads = min(max(_REGISTERS // registers // 128, 2), 4) * 128
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    band = 6 if team == 16 else 8
+    band = 6 if team == 16 else 16 if team == 1 and stencils.columns_per_target < 0.2 else 8
     if team > 1 and stencils.width >= 16 and stencils.sharing > 4:
         # A team's tile has room for few elements, and a band would keep crossing into more.
         band, loads = 0, max(loads, math.ceil(2 * stencils.width / groups))

@@ -51,10 +51,9 @@ def is_ordinary(value: Any, fills: tuple[Any, ...]) -> Any:
 
 @helper
 def without_fills(value: Any, fills: tuple[Any, ...], nan: Any) -> Any:
-    is_fill = value == fills[0]
-    for fill in fills[1:]:
-        is_fill = is_fill | (value == fill)
-    return where(is_fill, nan, value)
+    for fill in fills:
+        value = where(value == fill, nan, value)
+    return value
 
 
 @helper
@@ -74,12 +73,13 @@ def widened(low: Any, high: Any, value: Any) -> tuple[Any, Any]:
 def tally(so_far: tuple[Any, ...], value: Any, weight: Any, zero: Any) -> tuple[Any, ...]:
     """Add a column to (sum of the valid values, valid weight, missing weight, least, greatest)."""
     total, valid, lost, low, high = so_far
+    # A GPU skips an instruction for nothing, where choosing its operand would take another.
     present = value == value
     low, high = widened(low, high, value)
     return (
-        total + weight * where(present, value, zero),
-        valid + where(present, weight, zero),
-        lost + where(present, zero, abs(weight)),
+        where(present, total + weight * value, total),
+        where(present, valid + weight, valid),
+        where(present, lost, lost + abs(weight)),
         low,
         high,
     )

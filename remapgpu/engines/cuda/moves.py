@@ -82,7 +82,8 @@ def specialised(variant: Variant) -> Moves:
 
     @helper
     def one_part(part: Any, entries: Any, one: Any, two: Any, is_unmixed: Any) -> Any:
-        return mixed((entries[0], entries[1], zero), (one, two, zero), two if part else one, is_unmixed, fills, nan)
+        # Adding a negative zero is no instruction at all.
+        return mixed((entries[0], entries[1], -zero), (one, two, zero), two if part else one, is_unmixed, fills, nan)
 
     @helper
     def read(shared: Any, arrays: Arrays, tile_sources: Any, slot: Any, rows: Rows, u: int) -> Any:
@@ -119,15 +120,30 @@ def specialised(variant: Variant) -> Moves:
     @helper
     def stage(shared: Any, start: Any, fetched: Any, part: Any, entries: Any, unmixed: Any) -> None:
         """`unmixed` has a bit for each row."""
+        if not is_pair:
+            stage_screened(shared, start, fetched)
+        elif unmixed:
+            stage_mixed(shared, start, fetched, part, entries, unmixed)
+        else:
+            # With a constant, the usual case is compiled without the choices.
+            stage_mixed(shared, start, fetched, part, entries, uint32(0))
+
+    @helper
+    def stage_mixed(shared: Any, start: Any, fetched: Any, part: Any, entries: Any, unmixed: Any) -> None:
+        for m in range(loads):
+            own = entries[m, 0], entries[m, 1]
+            for u in range(quad):
+                value = one_part(part, own, fetched[0, m, u], fetched[1, m, u], unmixed & 1 << u)
+                shared[start + uint32(m * threads * quad + u)] = value
+
+    @helper
+    def stage_screened(shared: Any, start: Any, fetched: Any) -> None:
         largest = zero
         for m in range(loads):
             for u in range(quad):
-                value = fetched[0, m, u]
-                if is_pair:
-                    value = one_part(part, (entries[m, 0], entries[m, 1]), value, fetched[1, m, u], unmixed & 1 << u)
-                largest = max(largest, abs(value))
-                shared[start + uint32(m * threads * quad + u)] = value
-        if not is_pair and not ops.is_ordinary(largest, fills):
+                largest = max(largest, abs(fetched[0, m, u]))
+                shared[start + uint32(m * threads * quad + u)] = fetched[0, m, u]
+        if not ops.is_ordinary(largest, fills):
             for m in range(loads):
                 for u in range(quad):
                     shared[start + uint32(m * threads * quad + u)] = ops.without_fills(fetched[0, m, u], fills, nan)

@@ -24,6 +24,7 @@ _HELD_REGISTERS, _MOST_HELD_REGISTERS = 84, 150
 _WORKING_REGISTERS = 64
 _SECTOR_BYTES = 32
 _BLOCKS_WANTED = 2000
+_MOST_PASSES = 96
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ class Plan:
 
     def _launch(self, arrays: tuple[Any, ...], n_rows: int, levels: int, min_valid: float) -> None:
         n_tiles = len(self.tiles.group_starts) - 1
-        rows_a_pass = QUAD_BYTES // self.tiles.weights.itemsize * self.variant.team
+        rows_a_pass = self.variant.quad * self.variant.team
         # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
-        passes = math.ceil(n_rows / rows_a_pass / math.ceil(_BLOCKS_WANTED / n_tiles))
+        all_passes = n_rows / rows_a_pass * (3 if self.variant.is_pair else 1)
+        passes = math.ceil(n_rows / rows_a_pass / math.ceil(max(_BLOCKS_WANTED / n_tiles, all_passes / _MOST_PASSES)))
         rows_a_block = max(passes, min(4, n_rows // rows_a_pass * n_tiles // 256)) * rows_a_pass
         huge = n_rows * max(self.n_source, self.n_target) >= 1 << 32
         specialised(self.variant._replace(huge=True) if huge else self.variant).launch(

@@ -40,13 +40,15 @@ class Kernel:
         """`variant` is all that `function` closes over. Registers are rationed to fit `resident` blocks at once."""
         self.function, self.parameters, self.threads, self.resident = function, parameters, threads, resident
         self._identity = function, variant, parameters, threads, resident
-        self._casts = [None if name.startswith("*") else np.dtype(name).type for name in parameters]
+        self._casts = [(n, np.dtype(name).type) for n, name in enumerate(parameters) if not name.startswith("*")]
         self._loaded: dict[int, Any] = {}
 
     def launch(self, blocks: int, *arguments: Any, shared_bytes: int = 0) -> None:
         """Queue a 1-D launch on CuPy's current device and stream."""
-        typed = tuple(cast(value) if cast else value for cast, value in zip(self._casts, arguments, strict=True))
-        self._load()((blocks,), (self.threads,), typed, shared_mem=shared_bytes)
+        typed = list(arguments)
+        for n, cast in self._casts:
+            typed[n] = cast(typed[n])
+        self._load()((blocks,), (self.threads,), tuple(typed), shared_mem=shared_bytes)
 
     def compile(self, capability: tuple[int, int]) -> bytes:
         """The machine code for a compute capability."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cupy
@@ -9,6 +10,7 @@ import numpy as np
 
 from remapgpu.engines import ops, tiles
 from remapgpu.engines.cuda import reorder
+from remapgpu.engines.cuda.compiler import Kernel
 from remapgpu.engines.cuda.kernel import specialised
 from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, WARP, Variant
 from remapgpu.engines.pairs import Pair
@@ -62,18 +64,22 @@ class Plan:
 
     def _launch(self, arrays: tuple[Any, ...], n_rows: int, levels: int, min_valid: float) -> None:
         n_tiles = len(self.tiles.group_starts) - 1
-        rows_a_pass = self.variant.quad * self.variant.team
-        # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
-        all_passes = n_rows / rows_a_pass * (3 if self.variant.is_pair else 1)
-        passes = math.ceil(n_rows / rows_a_pass / math.ceil(max(_BLOCKS_WANTED / n_tiles, all_passes / _MOST_PASSES)))
-        rows_a_block = max(passes, min(4, n_rows // rows_a_pass * n_tiles // 256)) * rows_a_pass
         huge = n_rows * max(self.n_source, self.n_target) >= 1 << 32
-        specialised(self.variant._replace(huge=True) if huge else self.variant).launch(
-            n_tiles * math.ceil(n_rows / rows_a_block),
-            *(*arrays, *self.tiles, n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_block),
-            ops.least_valid_share(min_valid),
-            shared_bytes=self.variant.shared_bytes,
-        )
+        kernel, rows_a_block, shared_bytes = _launch_shape(self.variant, huge, n_tiles, n_rows)
+        sizes = n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_block
+        blocks, least_share = n_tiles * math.ceil(n_rows / rows_a_block), ops.least_valid_share(min_valid)
+        kernel.launch(blocks, *arrays, *self.tiles, *sizes, least_share, shared_bytes=shared_bytes)
+
+
+@lru_cache
+def _launch_shape(variant: Variant, huge: bool, n_tiles: int, n_rows: int) -> tuple[Kernel, int, int]:
+    """The kernel, and a block's rows and shared memory. On one field, working them out would take a tenth of a call."""
+    rows_a_pass = variant.quad * variant.team
+    passes = n_rows / rows_a_pass
+    # Few slabs read the weights few times; many keep every multiprocessor busy to the end.
+    n_slabs = math.ceil(max(_BLOCKS_WANTED / n_tiles, passes * (3 if variant.is_pair else 1) / _MOST_PASSES))
+    passes_a_block = max(math.ceil(passes / n_slabs), min(4, int(passes) * n_tiles // 256))
+    return specialised(variant._replace(huge=huge)), passes_a_block * rows_a_pass, variant.shared_bytes
 
 
 def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan:
@@ -120,7 +126,9 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
         threads = min(max(_REGISTERS // registers // 128, 2), 4) * 128
     groups = threads // team
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
-    band = 6 if team == 16 else 16 if team == 1 and stencils.columns_per_target < 0.2 else 8
+    # A tall tile has short rows, which split many sectors unless they start on one.
+    is_tall = run > 1 and stencils.columns_per_target < 0.2 and weights.target_shape[-1] % run == 0
+    band = 6 if team == 16 else 16 if is_tall else 8
     if team > 1 and stencils.width >= 16 and stencils.sharing > 4:
         # A team's tile has room for few elements, and a band would keep crossing into more.
         band, loads = 0, max(loads, math.ceil(2 * stencils.width / groups))

@@ -31,6 +31,7 @@ def test_a_remapper_says_what_it_will_do(ds):
         assert fact in shown
     assert "conservative" in repr(remapgpu.Remapper(ds, 20))
     assert "2 points" in repr(remapgpu.Remapper.for_points(ds, lat=[0, 10], lon=[0, 10]))
+    assert "1 point x 2 plev," in repr(remapgpu.Remapper.for_points(ds, lat=[0], lon=[0], plev=[85000, 50000]))
 
 
 @pytest.mark.parametrize(

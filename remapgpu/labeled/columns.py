@@ -12,6 +12,7 @@ from remapgpu.engines.arrays import to_host
 from remapgpu.errors import RemapError
 from remapgpu.labeled import conventions, coordinates
 from remapgpu.labeled.coordinates import Variables
+from remapgpu.labeled.level_order import LevelOrder
 from remapgpu.labeled.levels import Levels, factor, required_factor
 from remapgpu.labeled.options import Options
 from remapgpu.vertical.columns import Search
@@ -101,11 +102,18 @@ class Columns:
             for name, each in variables.items()
             if matches("hy[ab][mi]", name) and each.ndim == 1 and not is_time(variables, each.dims[0])
         }
-        self.fields = list(self._fields())
-        self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
-        self.sources.sort(key=self._is_doubtful)
+        self._find_sources()
         self.axes = self._known_axes | {source.dim for source in self.sources}
+        self._orders = {dim: self._order(dim) for dim in self.axes}
+        self._sorters = {dim: order.sorter for dim, order in self._orders.items() if order.sorter is not None}
+        if self._sorters:
+            self.variables = {name: self.in_order(each) for name, each in variables.items()}
+            self._find_sources()
         self._found: dict[tuple[Any, ...], Column] = {}
+
+    def in_order(self, variable: xr.Variable) -> xr.Variable:
+        """With any shuffled levels sorted. The search would take those for inversions."""
+        return variable.isel(self._sorters, missing_dims="ignore") if self._sorters else variable
 
     @cached_property
     def horizontal_axes(self) -> set[Hashable]:
@@ -177,6 +185,15 @@ class Columns:
             for patterns in (SURFACE_PRESSURE, SURFACE_HEIGHT)
         }
 
+    def _find_sources(self) -> None:
+        self.fields = list(self._fields())
+        self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
+        self.sources.sort(key=self._is_doubtful)
+
+    def _order(self, dim: Hashable) -> LevelOrder:
+        labels = [dim, *self.named(_FIELDS["z_reference"][:2])]
+        return LevelOrder(self.variables, dim, labels, self._coefficients(dim))
+
     def _is_doubtful(self, source: Source) -> bool:
         """Beside hybrid coefficients, an axis's own pressures are only nominal, and a bare "p" may be anything."""
         name = source.terms[0].name
@@ -208,33 +225,40 @@ class Columns:
                     f"{given!r} must hold numbers along one level axis, but it is {variable.dtype} on "
                     f"{variable.dims}. Name another variable, or rename its level axis to 'lev'."
                 )
-            is_usable = name == given or factor(variable.attrs.get("units"), self.levels.are_pressures)
+            # CDO calls any axis in hPa an air_pressure, but leaves its long name.
+            is_nominal = variable.ndim == 1 and matches(".*(hybrid|sigma).*", variable.attrs.get("long_name"))
+            has_units = factor(variable.attrs.get("units"), self.levels.are_pressures)
+            is_usable = name == given or (has_units and not (is_nominal and self.levels.are_pressures))
             if len(axes) == 1 and is_usable:
                 term = self.term(name, self.levels.are_pressures)
                 yield Source(axes[0], (term._replace(factor=1.0), *map(Term.constant, (term.factor, 0.0, 0.0))))
 
+    def _coefficients(self, dim: Hashable) -> tuple[Hashable, ...]:
+        """The names of the hybrid a and b along `dim`, or of nothing."""
+        formula = self._formula(dim)
+        usual = [(case(f"hya{at}"), case(f"hyb{at}")) for at in "mi" for case in (str.lower, str.upper)]
+        for pair in (formula.get("a", formula.get("ap")), formula.get("b")), *usual:
+            if all(name in self.variables and dim in self.variables[name].dims for name in pair):
+                return pair
+        return ()
+
     def _hybrids(self) -> Iterator[Source]:
         for dim in sorted(self._known_axes, key=str):
-            formula = self._formula(dim)
-            usual = [(case(f"hya{at}"), case(f"hyb{at}")) for at in "mi" for case in (str.lower, str.upper)]
-            choices = [(formula.get("a", formula.get("ap")), formula.get("b")), *usual]
-            for a, b in choices:
-                if all(name in self.variables and dim in self.variables[name].dims for name in (a, b)):
-                    unit = self._hybrid_unit(a, formula)
-                    for name in dict.fromkeys([formula.get("ps"), *self.named(SURFACE_PRESSURE)]):
-                        if name in self.variables and dim not in self.variables[name].dims:
-                            ps = self.term(name, pressure=True)
-                            scale = Term(b, conventions.decoded(self.variables[b]), ps.factor)
-                            offset = Term(a, conventions.decoded(self.variables[a]))
-                            yield Source(dim, (ps._replace(factor=1.0), scale, offset, unit))
-                    break
+            if pair := self._coefficients(dim):
+                formula, scale = self._formula(dim), Term(pair[1], conventions.decoded(self.variables[pair[1]]))
+                offset, unit = self._hybrid_offset(pair[0], formula)
+                for name in dict.fromkeys([formula.get("ps"), *self.named(SURFACE_PRESSURE)]):
+                    if name in self.variables and dim not in self.variables[name].dims:
+                        yield Source(dim, (self.term(name, pressure=True), scale, offset, unit))
 
-    def _hybrid_unit(self, a: Hashable, formula: dict[str, str]) -> Term:
+    def _hybrid_offset(self, a: Hashable, formula: dict[str, str]) -> tuple[Term, Term]:
+        """The coefficient, and P0. That is 1 where the coefficient is a pressure itself."""
         units = self.variables[a].attrs.get("units")
         if (units and factor(units, pressure=True)) or formula.get("ap") == a:
-            return Term.constant(required_factor(units, True, repr(a)))
+            return self.term(a, pressure=True), Term.constant(1.0)
         name = next((name for name in (formula.get("p0"), "P0", "p0") if name in self.variables), None)
-        return Term.constant(1e5) if name is None else self.term(name, pressure=True)
+        unit = Term.constant(1e5) if name is None else self.term(name, pressure=True)
+        return Term(a, conventions.decoded(self.variables[a])), unit
 
     def _column(self, name: Hashable, dim: Hashable, fitting: tuple[Source, ...], surface: Term | None) -> Column:
         own, faces, centres = (
@@ -246,15 +270,14 @@ class Columns:
             raise self._not_found(name, dim)
         if self.levels.may_be_hectopascals:
             self._check_top(source)
-        names = {dim, source.dim}
-        if source is not own:
-            names |= {self._label(dim), self._label(source.dim)}
-            if self._direction(dim) * self._direction(source.dim) < 0:
-                source = replace(source, terms=tuple(term.stepped(source.dim, -1) for term in source.terms))
+        staggered, orders = source is centres, [self._orders[each] for each in (dim, source.dim)]
+        names = {dim, source.dim, *orders[0].names, *orders[1].names}
+        if orders[0].opposes(orders[1]):
+            source = replace(source, terms=tuple(term.stepped(source.dim, -1) for term in source.terms))
         limit = self.term(faces.terms[0].name, False).ends(faces.dim) if faces and rises else surface
         terms = (*source.terms, limit) if limit else source.terms
         extrapolate = "nearest" if self.options.extrapolate == "ecmwf" else self.options.extrapolate
-        search = Search(self.levels.values, rises, method, extrapolate, staggered=source is centres)
+        search = Search(self.levels.values, rises, method, extrapolate, staggered)
         names = (names | {term.name for term in terms}) & self.variables.keys()
         return Column(dim, self.levels, search, source, terms, frozenset(names))
 
@@ -276,25 +299,13 @@ class Columns:
         """Whether `other` is `dim` itself, its faces (one more), or its centres (one fewer)."""
         return self._sizes[other] == self._sizes[dim] + more and (more != 0 or other == dim)
 
-    def _label(self, dim: Hashable) -> Hashable:
-        labels = [dim, *self.named(_FIELDS["z_reference"][:2])]
-        return next((name for name in labels if name in self.variables and self.variables[name].dims == (dim,)), None)
-
-    def _direction(self, dim: Hashable) -> float:
-        """Someone may have reversed the centres and not the faces."""
-        label = self.variables.get(self._label(dim))
-        if label is None or label.dtype.kind not in "fiu":
-            return 0
-        values = to_host(label.compute().data)
-        return float(values[-1]) - float(values[0])
-
     def _check_top(self, source: Source) -> None:
         """Only hybrid coefficients tell where the top is without a field being read."""
         terms = source.terms[1:]
         if terms[0].name is None or any(coordinates.is_chunked(term.variable) for term in terms):
             return
         b, a, unit = (term.variable.compute() for term in terms)
-        top = to_host((a * unit * terms[2].factor + b * _LEAST_SURFACE_PRESSURE).min().data)
+        top = to_host((a * unit * terms[1].factor * terms[2].factor + b * _LEAST_SURFACE_PRESSURE).min().data)
         if self.levels.values.max() < top:
             raise RemapError(self.levels.about_hectopascals("are all above the model's top, so can only be in hPa"))
 

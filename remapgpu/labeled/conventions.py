@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.core.indexing import ExplicitlyIndexed
 
 from remapgpu.engines import dispatch, ops
 from remapgpu.weights.recipe import Recipe
@@ -93,9 +94,9 @@ def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
 
 
 def result_metadata(
-    variable: xr.Variable, recipe: Recipe, dropped: Collection[Hashable], has_area: bool, is_plain: bool
+    variable: xr.Variable, recipe: Recipe, dropped: Collection[Hashable], has_area: bool, keeps_range: bool
 ) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """The attributes and the encoding of a decoded variable's result. New levels and turning may leave its range."""
+    """The attributes and the encoding of a decoded variable's result. `keeps_range` is as far as its storage goes."""
     attrs = variable.attrs | {"remap_method": recipe.method}
     encoding = {key: value for key, value in variable.encoding.items() if key not in _STALE_KEYS}
     if kept := [name for name in str(attrs.pop("coordinates", "")).split() if name not in dropped]:
@@ -113,7 +114,7 @@ def result_metadata(
     if (
         stored.kind in "iub"
         and variable.dtype.kind in "iubf"
-        and not (is_plain and _still_fits(variable, recipe, stored))
+        and not (keeps_range and _still_fits(variable, recipe, stored))
     ):
         if is_packed(encoding):
             attrs = {key: _unpacked(value, encoding) if key in _VALID_KEYS else value for key, value in attrs.items()}
@@ -121,6 +122,22 @@ def result_metadata(
         attrs.pop("dtype", None)
         encoding = {key: value for key, value in encoding.items() if key not in ("dtype", *FILL_KEYS, *_PACKING_KEYS)}
     return attrs, encoding
+
+
+def is_within_packing(given: xr.Variable) -> bool:
+    """Joining files keeps the packing of the first alone, and the others' values would wrap round in it."""
+    encoding = given.encoding
+    if not is_packed(encoding) or is_packed(given.attrs) or isinstance(given._data, ExplicitlyIndexed):
+        return True
+    stored = np.dtype(encoding.get("dtype", given.dtype))
+    # Dask's values, and the device's, can't be looked at without a wait.
+    if not isinstance(given._data, np.ndarray) or stored.kind not in "iu" or "_Unsigned" in encoding:
+        return False
+    ends = [extreme.reduce(given._data, None, float, initial=np.nan) for extreme in (np.fmin, np.fmax)]
+    codes = np.rint((np.array(ends) - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1))
+    fills = [fill for key in FILL_KEYS if encoding.get(key) is not None for fill in np.ravel(encoding[key])]
+    low, high = np.sort(codes)
+    return not (low < np.iinfo(stored).min or high > np.iinfo(stored).max or any(low <= each <= high for each in fills))
 
 
 def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool:

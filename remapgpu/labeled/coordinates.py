@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from remapgpu.errors import GridError
+from remapgpu.runtime import cache
+
 Variables = Mapping[Hashable, xr.Variable]
 
 _NAMES = {
@@ -105,13 +108,37 @@ def _repeats(block: Any, first: Any, axis: int) -> np.ndarray:
     return np.full((1,) * block.ndim, bool((distinct == first).all()))
 
 
+def label_order(variables: Variables, dims: tuple[Hashable, ...]) -> tuple[str, ...]:
+    """A token for each of `dims` whose own numbers, such as those of `ncol`, don't ascend."""
+    labels = {dim: variables[dim].values for dim in dims if dim in variables and variables[dim].dims == (dim,)}
+    return tuple(
+        cache.token(dims.index(dim), np.argsort(each, kind="stable"))
+        for dim, each in labels.items()
+        if each.dtype.kind in "fiu" and (each[1:] < each[:-1]).any()
+    )
+
+
+def check_order(variables: Variables, dims: tuple[Hashable, ...], expected: tuple[str, ...] = ()) -> None:
+    """Without lat and lon, columns are placed by position, so numbers that show them reordered are an error."""
+    if variables.keys() & set(dims) and label_order(variables, dims) != expected:
+        raise GridError(
+            f"The numbers along {', '.join(map(repr, dims))} show that the columns aren't in the source's order, and "
+            "there is no lat and lon to place them by. Keep lat and lon as coordinates, or undo it with sortby."
+        )
+
+
 def describing(variables: Variables, names: tuple[Hashable, ...], dims: tuple[Hashable, ...]) -> frozenset[Hashable]:
     """The coordinates `names`, and whatever else is about the grid on `dims` and not about a field."""
     bounds = [(variables[name].attrs | variables[name].encoding).get("bounds") for name in names]
     on_grid = {name: each for name, each in variables.items() if set(each.dims) >= set(dims)}
     # area_d goes with lat_d or ncol_d, but area_burned is a field.
     suffixes = {"", *("".join(str(name).lower().partition("_")[1:]) for name in (*names, *dims))}
-    areas = [name for name in on_grid if str(name).lower() in ("grid_area", *(f"area{each}" for each in suffixes))]
+    area_names = "grid_area", "cell_area", *(f"area{each}" for each in suffixes)
+    areas = [
+        name
+        for name, each in on_grid.items()
+        if str(name).lower() in area_names or str(each.attrs.get("standard_name")) == "cell_area"
+    ]
     outlines = [
         name
         for name in on_grid

@@ -150,8 +150,10 @@ def _run(
     _check_names(kept, planned, coordinates.keys() | set(target_dims))
     results = values.remap(fields, options)
     for key, field in planned.items():
+        # New levels and turning may leave the range.
+        keeps_range = field.is_plain and conventions.is_within_packing(parts.variables[key])
         attrs, encoding = conventions.result_metadata(
-            field.variable, field.recipe, dropped, "area" in cells, field.is_plain
+            field.variable, field.recipe, dropped, "area" in cells, keeps_range
         )
         dims = field.around(list(field.new_sizes), target_dims)
         kept[key] = xr.Variable(dims, results[key], attrs, encoding)

@@ -120,7 +120,8 @@ class Field:
         if not set(own).isdisjoint(self.horizontal.dims) and not set(own).issuperset(self.horizontal.dims):
             whole = dict(zip(self.horizontal.dims, self.horizontal.shape, strict=True))
             data = np.broadcast_to(data, tuple(map(whole.get, self.variable.dims, data.shape)))
-        return self.flattened(data if term.factor == 1 else data * term.factor)
+        # In single precision a fill value could overflow.
+        return self.flattened(data if term.factor == 1 else data * np.float64(term.factor))
 
     def adopted(self, places: Any, other: "Field") -> Any:
         """The places that were found for `other`, with this field's axes."""

@@ -36,6 +36,7 @@ class Horizontal:
     grid: Grid
     own_variables: frozenset[Hashable] = frozenset()
     """What describes the source grid, and so has no place in the result."""
+    label_order: tuple[str, ...] = ()
 
 
 def find(variables: Variables, source: Any = None, lone: bool = False) -> list[Horizontal]:
@@ -182,12 +183,17 @@ def _detected(variables: Variables, pair: tuple[Hashable, ...], source: Source |
         grid = detect.detect_plane(values[0], values[1] if has_y else None, periodic, source)
     else:
         grid = detect.detect(values[0], values[1], source)
-    return Horizontal(axes[0].dims, axes[0].shape, grid, coordinates.describing(variables, pair, axes[0].dims))
+    dims = axes[0].dims
+    own, order = coordinates.describing(variables, pair, dims), coordinates.label_order(variables, dims)
+    return Horizontal(dims, axes[0].shape, grid, own, order)
 
 
-def _horizontal(variables: Variables, dims: tuple[Hashable, ...], grid: Grid) -> Horizontal:
+def _horizontal(
+    variables: Variables, dims: tuple[Hashable, ...], grid: Grid, order: tuple[str, ...] = ()
+) -> Horizontal:
+    coordinates.check_order(variables, dims, order)
     shape = tuple(coordinates.sizes(variables)[dim] for dim in dims)
-    return Horizontal(dims, shape, grid, coordinates.describing(variables, (), dims))
+    return Horizontal(dims, shape, grid, coordinates.describing(variables, (), dims), order)
 
 
 def _placed(variables: Variables, sources: Sequence[Source | Horizontal]) -> list[Horizontal]:
@@ -201,8 +207,8 @@ def _placed(variables: Variables, sources: Sequence[Source | Horizontal]) -> lis
             fits = _fitting(variables, _plain(source))
         if len(fits) > 1:
             fits = {dims: grid for dims, grid in fits.items() if _COLUMN_AXES.fullmatch(str(dims[0]))}
-        for dims, grid in fits.items():
-            found.setdefault(dims, _horizontal(variables, dims, grid))
+        order = source.label_order if isinstance(source, Horizontal) else ()
+        found |= {dims: _horizontal(variables, dims, grid, order) for dims, grid in fits.items() if dims not in found}
     return list(found.values())
 
 

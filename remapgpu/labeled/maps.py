@@ -86,6 +86,7 @@ def find(source: MapSource, variables: Variables) -> list[Horizontal]:
             f"The map {source.name} is for a source of {source.size:,} columns, but the data has no one axis of "
             f"that size: its axes are {sizes}. Use a map made for this grid, or leave out weights=."
         )
+    coordinates.check_order(variables, dims)
     return [_on(source, dims, (source.size,), coordinates.describing(variables, (), dims))]
 
 

@@ -22,7 +22,7 @@ def with_levels(field: Field, columns: Columns, name_of: NameOf) -> Field:
         return field
     if variable.dtype.kind not in "fiub":
         raise RemapError(f"{name!r} holds {variable.dtype}, which can't be put on new levels. Drop it first.")
-    continuous, variable = methods.is_continuous(variable), conventions.decoded(variable)
+    continuous, variable = methods.is_continuous(variable), columns.in_order(conventions.decoded(variable))
     below = underground.find(columns, field.name, name, column)
     # A field that is fixed in time still moves on pressure levels.
     terms = *column.terms, *(below.terms if below else ())

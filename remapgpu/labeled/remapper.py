@@ -186,4 +186,6 @@ class Remapper:
         if not isinstance(method, Mapping):
             method = self._recipe(self.horizontals[0], method, True).method
         chosen = " (auto)" if self.options.backend != self.backend else ""
-        return f"<Remapper {self.source.name} -> {self._target}, method {method}, backend {self.backend}{chosen}>"
+        levels = self.options.levels
+        target = f"{self._target} x {len(levels.values)} {levels.name}" if levels else self._target
+        return f"<Remapper {self.source.name} -> {target}, method {method}, backend {self.backend}{chosen}>"

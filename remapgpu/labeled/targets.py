@@ -50,7 +50,8 @@ class LabeledTarget:
         }
 
     def __str__(self) -> str:
-        return " x ".join(map(str, self.target.shape)) + (" cells" if self.has_cells else " points")
+        kind = "cell" if self.has_cells else "point"
+        return f"{' x '.join(map(str, self.target.shape))} {kind}{'' if self.target.shape == (1,) else 's'}"
 
 
 def described(name: str, dims: Any, values: Any, **more: str) -> xr.Variable:

@@ -53,7 +53,7 @@ def find(
     taken: set[Hashable] = set()
     for pair in _known_pairs(variables):
         east, north = (variables[name] for name in pair)
-        if taken.isdisjoint(pair) and set(east.dims) == set(north.dims) and _is_linear(east) and _is_linear(north):
+        if taken.isdisjoint(pair) and _are_alike(east, north) and _is_linear(east) and _is_linear(north):
             found.append(Vector(pair))
             taken.update(pair)
     for key, variable in variables.items():
@@ -95,6 +95,16 @@ def _known_pairs(variables: Variables) -> Iterator[tuple[Hashable, Hashable]]:
             yield easts[0], norths[0]
 
 
+def _are_alike(east: xr.Variable, north: xr.Variable) -> bool:
+    """Turning mixes the two, so any units that both state must be the same, however they are spelt."""
+    units = set()
+    for each in east, north:
+        text = str(each.attrs.get("units", "")).lower()
+        text = re.sub(r"sec(ond)?s?", "s", re.sub(r"met(er|re)s?", "m", text))
+        units.add(re.sub(r"[\s.*^/()-]|(?<![\d.])1(?!\d)|per", "", text))
+    return set(east.dims) == set(north.dims) and len(units - {""}) < 2
+
+
 def _is_linear(variable: xr.Variable) -> bool:
     """Whether it turns with its axes. EAM's U10 is a speed, and a maximum in time is no component."""
     attrs = variable.attrs
@@ -109,9 +119,9 @@ def _checked(variables: Variables, pair: tuple[str, str]) -> Vector:
         if name not in variables:
             raise RemapError(f"vectors= pairs {pair[0]!r} with {pair[1]!r}, but the data has no {name!r}. Keep both.")
     east, north = (variables[name] for name in pair)
-    if set(east.dims) != set(north.dims) or not (methods.is_continuous(east) and methods.is_continuous(north)):
+    if not (_are_alike(east, north) and methods.is_continuous(east) and methods.is_continuous(north)):
         raise RemapError(
             f"vectors= pairs {pair[0]!r}, {east.dtype} on {east.dims}, with {pair[1]!r}, {north.dtype} on "
-            f"{north.dims}. A vector's components must be real numbers on the same axes."
+            f"{north.dims}. A vector's components must be real numbers on the same axes, in the same units."
         )
     return Vector(pair, is_given=True)

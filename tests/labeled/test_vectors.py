@@ -171,6 +171,12 @@ def test_standard_names():
     assert pairs_among("a b c", **attrs, c=attrs["a"]) == []
 
 
+@pytest.mark.parametrize("units", ["m/s", "m s-1", "m s**-1", "m.s^-1", "meters per second", ""])
+def test_units_may_be_spelt_differently_but_must_be_the_same(units):
+    assert pairs_among("U V", U={"units": "m/s"}, V={"units": units}) == ["U V"]
+    assert pairs_among("U V", U={"units": "cm/s"}, V={"units": units}) == ([] if units else ["U V"])
+
+
 def test_what_only_looks_like_a_pair():
     assert pairs_among("UU VV U_std V_std U850 V200 U") == []
     assert pairs_among("U10 V10", U10={"long_name": "10m wind speed"}) == []

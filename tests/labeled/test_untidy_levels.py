@@ -1,0 +1,88 @@
+"""Levels and pressures as users' tools leave them."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import remapgpu
+from remapgpu import RemapError
+from tests.labeled.test_levels import GRID, PLEV, as_fields, assert_exact, history
+
+SHUFFLED = {"lev": [4, 0, 6, 2, 2, 5, 1, 3], "ilev": [4, 5, 6, 7, 0, 1, 2, 3]}
+
+
+def by_command(data, tmp_path, **keywords):
+    data.to_netcdf(tmp_path / "in.nc")
+    remapgpu.convert(tmp_path / "in.nc", tmp_path / "out.nc", grid=GRID, **keywords)
+    return xr.load_dataset(tmp_path / "out.nc")
+
+
+WAYS = {
+    "eager": lambda data, tmp_path, **keywords: data.remap.to_grid(GRID, **keywords),
+    "Dask": lambda data, tmp_path, **keywords: data.chunk(time=1).remap.to_grid(GRID, **keywords).compute(),
+    "files": by_command,
+}
+each_way = pytest.mark.parametrize("remap", WAYS.values(), ids=WAYS)
+
+
+@each_way
+@pytest.mark.parametrize("as_given", [lambda d: d, lambda d: as_fields(d).drop_vars(["hyam", "hybm", "hyai", "hybi"])])
+def test_shuffled_levels_are_sorted_by_their_labels(remap, as_given, tmp_path):
+    assert_exact(remap(as_given(history()).isel(SHUFFLED), tmp_path, plev=PLEV))
+
+
+def test_shuffled_levels_without_labels_are_sorted_by_their_coefficients():
+    assert_exact(history().isel(SHUFFLED).drop_vars(["lev", "ilev"]).remap.to_grid(GRID, plev=PLEV))
+
+
+@pytest.mark.parametrize("keywords", [{"plev": [50000, 105000], "extrapolate": "ecmwf"}, {"z": [150, 3000]}])
+def test_the_lowest_of_shuffled_levels_is_found(keywords):
+    data = history().assign(profile=("lev", np.arange(7.0)))
+    shuffled = data.isel(lev=[4, 0, 6, 2, 5, 1, 3])
+    result, expected = (each.remap.to_grid(GRID, **keywords) for each in (shuffled, data))
+    xr.testing.assert_equal(result.drop_dims("lev"), expected.drop_dims("lev"))
+    xr.testing.assert_identical(result["profile"], shuffled["profile"])
+
+
+@each_way
+@pytest.mark.parametrize("dim", ["lev", "ilev"])
+def test_interfaces_that_run_the_other_way_lie_between_the_midpoints(remap, dim, tmp_path):
+    data = history()[["Z3", "FLUX", "lat", "lon"]]
+    z = data["Z3"].values
+    data["FLUX"][:] = np.concatenate([z[:, :1], (z[:, 1:] + z[:, :-1]) / 2, z[:, -1:]], axis=1)
+    result = remap(data.isel({dim: slice(None, None, -1)}), tmp_path, z=[1500, 5000])
+    np.testing.assert_allclose(result["FLUX"] / result["z"], 1, rtol=1e-13)
+
+
+def test_coefficients_show_that_unlabelled_interfaces_run_the_other_way():
+    data = history().drop_vars(["lev", "ilev"])
+    result, expected = (each.remap.to_grid(GRID, z=3000) for each in (data.isel(lev=slice(None, None, -1)), data))
+    np.testing.assert_allclose(result["FLUX"], expected["FLUX"], rtol=1e-14)
+
+
+@each_way
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.assign(P0=1000.0), "P0 is 1,000 Pa"),
+        (lambda d: d.assign(PS=d["PS"].copy(data=d["PS"].values / 100)), "hybrid levels need over"),
+        (lambda d: d.assign(PS=d["PS"] - d["PS"].mean("time")), "difference or an anomaly"),
+    ],
+)
+def test_a_surface_pressure_that_the_coefficients_rule_out(remap, change, message, tmp_path):
+    with pytest.raises(RemapError, match=message):
+        remap(change(history()), tmp_path, plev=PLEV, extrapolate="nearest")
+
+
+def test_a_thin_atmosphere_is_not_ruled_out():
+    data = history()[["T", "PS", "hyam", "hybm", "lat", "lon"]]
+    mars = data.assign(P0=1000.0, PS=data["PS"] / 100, T=data["T"] - np.log(100))
+    assert_exact(mars.remap.to_grid(GRID, plev=["200Pa", "850Pa"]), ["T"])
+
+
+def test_hybrid_levels_that_were_relabelled_as_pressures_are_not_believed():
+    data = history()[["T", "PS", "lat", "lon"]]
+    data["lev"].attrs = {"standard_name": "air_pressure", "long_name": "hybrid level at midpoints", "units": "hPa"}
+    with pytest.raises(RemapError, match="needs the pressure of 'T'"):
+        data.remap.to_grid(GRID, plev=PLEV)
+    assert data.remap.to_grid(GRID, plev=PLEV, pressure="lev")["T"].notnull().all()

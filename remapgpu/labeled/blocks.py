@@ -19,7 +19,7 @@ from remapgpu.engines.pairs import Pair
 from remapgpu.grids.frames import Frames
 from remapgpu.runtime import cache
 from remapgpu.runtime.slabs import slabs
-from remapgpu.vertical import columns, ecmwf, hybrid
+from remapgpu.vertical import columns, ecmwf, pressures
 from remapgpu.vertical.columns import Coordinate, Search
 from remapgpu.weights.recipe import Recipe
 
@@ -69,7 +69,7 @@ def locate(search: Search, axis: int, backend: str, *terms: Any) -> Any:
     """The places for a coordinate of field * scale + offset * unit, from those four and any limits."""
     terms = tuple(map(as_array, terms))
     if not search.rises and not any(map(is_on_device, terms)):
-        hybrid.check(axis, *terms)
+        pressures.check(axis, *terms)
     engine = choice.choose(backend, terms)
     is_one_column = all(each.size == each.shape[axis] and not is_on_device(each) for each in terms)
     with _device_of(terms[0]):

@@ -6,7 +6,7 @@ import xarray as xr
 
 import remapgpu
 from remapgpu import RemapError
-from tests.labeled.test_levels import GRID, PLEV, as_fields, assert_exact, history
+from tests.labeled.test_levels import GRID, PLEV, as_fields, assert_exact, history, pressures
 
 SHUFFLED = {"lev": [4, 0, 6, 2, 2, 5, 1, 3], "ilev": [4, 5, 6, 7, 0, 1, 2, 3]}
 
@@ -67,9 +67,11 @@ def test_coefficients_show_that_unlabelled_interfaces_run_the_other_way():
         (lambda d: d.assign(P0=1000.0), "P0 is 1,000 Pa"),
         (lambda d: d.assign(PS=d["PS"].copy(data=d["PS"].values / 100)), "hybrid levels need over"),
         (lambda d: d.assign(PS=d["PS"] - d["PS"].mean("time")), "difference or an anomaly"),
+        (lambda d: d.assign(PMID=pressures(d) - pressures(d).mean("time")), "difference or an anomaly"),
+        (lambda d: d.assign(hyam=0 * d["hyam"], hybm=0 * d["hybm"]), "difference or an anomaly"),
     ],
 )
-def test_a_surface_pressure_that_the_coefficients_rule_out(remap, change, message, tmp_path):
+def test_pressures_that_no_atmosphere_has(remap, change, message, tmp_path):
     with pytest.raises(RemapError, match=message):
         remap(change(history()), tmp_path, plev=PLEV, extrapolate="nearest")
 

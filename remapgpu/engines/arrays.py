@@ -24,6 +24,8 @@ def module_of(array: Any) -> Any:
 
 def as_array(values: Any) -> Any:
     """A NumPy or CuPy view of `values`. Masked numbers become NaN."""
+    if isinstance(values, list | tuple):
+        values = np.ma.array(values)
     if np.ma.is_masked(values):
         return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
     return module_of(values).asarray(values)

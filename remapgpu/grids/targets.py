@@ -15,6 +15,7 @@ from remapgpu.runtime import cache, memory
 MAX_POINTS = 2**31 - 1
 # Positions, weights and tiles of a 16-node stencil, while they are being built.
 _BYTES_PER_POINT = 260
+_STEPS_IN_A_GAP = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +139,8 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
     check_size((np.size(lat), np.size(lon)))
     lat, lon = np.atleast_1d(_latitudes(lat), _angles(lon, "longitude"))
     if lat_bounds is None:
-        edges = _midpoint_edges(lat)
-        lat_bounds = None if edges is None else _pairs(np.clip(edges, -90, 90))
+        bounds = _midpoint_bounds(lat)
+        lat_bounds = None if bounds is None else np.clip(bounds, -90, 90)
     else:
         lat_bounds = _given_bounds(_latitudes(lat_bounds), len(lat), "latitude")
     if lon_bounds is None:
@@ -255,29 +256,34 @@ def _pairs(edges: np.ndarray) -> np.ndarray:
     return np.stack([edges[:-1], edges[1:]], axis=-1)
 
 
-def _midpoint_edges(centres: np.ndarray) -> np.ndarray | None:
+def _midpoint_bounds(centres: np.ndarray) -> np.ndarray | None:
     """None for an axis that has no cells: a single value, or values in no order."""
     steps = np.diff(centres)
     if len(steps) == 0 or not ((steps > 0).all() or (steps < 0).all()):
         return None
-    return np.concatenate([[centres[0] - steps[0] / 2], centres[:-1] + steps / 2, [centres[-1] + steps[-1] / 2]])
+    # A region cut from both ends of a global axis leaves a gap, which the cells beside it must not fill.
+    beside = np.pad(steps, 1, mode="reflect")
+    is_gap = np.abs(steps) > _STEPS_IN_A_GAP * np.maximum(np.abs(beside[:-2]), np.abs(beside[2:]))
+    before, after = (np.where(is_gap, each, steps) for each in (beside[:-2], beside[2:]))
+    uppers = centres + np.append(before, after[-1]) / 2
+    lowers = np.where(is_gap, centres[1:] - after / 2, uppers[:-1])
+    return np.stack([np.append(centres[0] - before[0] / 2, lowers), uppers], axis=-1)
 
 
 def _longitude_bounds(lon: np.ndarray) -> np.ndarray | None:
     # An axis such as 350, 355, 0, 5 is in order once it is unwrapped.
     for unwrapped in (np.unwrap(lon, period=360), lon):
-        edges = _midpoint_edges(unwrapped)
-        if edges is not None:
+        bounds = _midpoint_bounds(unwrapped)
+        if bounds is not None:
             break
     else:
         return None
-    gap = 360 - abs(unwrapped[-1] - unwrapped[0])
+    gap, span = 360 - abs(unwrapped[-1] - unwrapped[0]), bounds[-1, 1] - bounds[0, 0]
     # Once round the globe, the end cells meet at their midpoint. A repeated meridian is the same cell twice.
-    if abs(edges[-1] - edges[0]) > 360 - 1e-3 and gap > 1e-3:
-        direction = np.sign(edges[-1] - edges[0])
-        edges[0] = unwrapped[0] - direction * gap / 2
-        edges[-1] = edges[0] + direction * 360
-    return _pairs(edges) + (lon - unwrapped)[:, None]
+    if abs(span) > 360 - 1e-3 and gap > 1e-3:
+        bounds[0, 0] = unwrapped[0] - np.sign(span) * gap / 2
+        bounds[-1, 1] = bounds[0, 0] + np.sign(span) * 360
+    return bounds + (lon - unwrapped)[:, None]
 
 
 def _given_bounds(bounds: np.ndarray, length: int, name: str) -> np.ndarray:

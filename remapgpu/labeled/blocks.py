@@ -19,7 +19,7 @@ from remapgpu.engines.pairs import Pair
 from remapgpu.grids.frames import Frames
 from remapgpu.runtime import cache
 from remapgpu.runtime.slabs import slabs
-from remapgpu.vertical import columns, ecmwf, pressures
+from remapgpu.vertical import checks, columns, ecmwf
 from remapgpu.vertical.columns import Coordinate, Search
 from remapgpu.weights.recipe import Recipe
 
@@ -33,8 +33,8 @@ _SMALL_BYTES = 1 << 20
 _ROUNDING_OF_VARIANCES = 0.01
 
 _ALL_OUTSIDE = (
-    "None of the new levels lies within any column, so fields on them are all NaN. Check the levels, and that the "
-    "source's pressures or heights are absolute values with the right units attribute."
+    "None of the new levels lies within any column of the data, or of one chunk of it, so fields are all NaN there. "
+    "Check the levels, and that the source's pressures or heights are absolute values with the right units attribute."
 )
 
 _HOST = nullcontext()
@@ -68,8 +68,10 @@ class Block(NamedTuple):
 def locate(search: Search, axis: int, backend: str, *terms: Any) -> Any:
     """The places for a coordinate of field * scale + offset * unit, from those four and any limits."""
     terms = tuple(map(as_array, terms))
-    if not search.rises and not any(map(is_on_device, terms)):
-        pressures.check(axis, *terms)
+    if not any(map(is_on_device, terms)):
+        if not search.rises:
+            checks.check_pressures(axis, *terms)
+        checks.check_order(axis, terms[0])
     engine = choice.choose(backend, terms)
     is_one_column = all(each.size == each.shape[axis] and not is_on_device(each) for each in terms)
     with _device_of(terms[0]):

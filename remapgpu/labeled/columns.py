@@ -108,6 +108,7 @@ class Columns:
         self._sorters = {dim: order.sorter for dim, order in self._orders.items() if order.sorter is not None}
         if self._sorters:
             self.variables = {name: self.in_order(each) for name, each in variables.items()}
+            self._sizes = coordinates.sizes(self.variables)
             self._find_sources()
         self._found: dict[tuple[Any, ...], Column] = {}
 
@@ -246,16 +247,17 @@ class Columns:
         for dim in sorted(self._known_axes, key=str):
             if pair := self._coefficients(dim):
                 formula, scale = self._formula(dim), Term(pair[1], conventions.decoded(self.variables[pair[1]]))
-                offset, unit = self._hybrid_offset(pair[0], formula)
                 for name in dict.fromkeys([formula.get("ps"), *self.named(SURFACE_PRESSURE)]):
                     if name in self.variables and dim not in self.variables[name].dims:
-                        yield Source(dim, (self.term(name, pressure=True), scale, offset, unit))
+                        surface = self.term(name, pressure=True)
+                        yield Source(dim, (surface, scale, *self._hybrid_offset(pair[0], formula, surface)))
 
-    def _hybrid_offset(self, a: Hashable, formula: dict[str, str]) -> tuple[Term, Term]:
+    def _hybrid_offset(self, a: Hashable, formula: dict[str, str], surface: Term) -> tuple[Term, Term]:
         """The coefficient, and P0. That is 1 where the coefficient is a pressure itself."""
         units = self.variables[a].attrs.get("units")
         if (units and factor(units, pressure=True)) or formula.get("ap") == a:
-            return self.term(a, pressure=True), Term.constant(1.0)
+            term = self.term(a, pressure=True)
+            return term if units else term._replace(factor=surface.factor), Term.constant(1.0)
         name = next((name for name in (formula.get("p0"), "P0", "p0") if name in self.variables), None)
         unit = Term.constant(1e5) if name is None else self.term(name, pressure=True)
         return Term(a, conventions.decoded(self.variables[a])), unit
@@ -270,9 +272,9 @@ class Columns:
             raise self._not_found(name, dim)
         if self.levels.may_be_hectopascals:
             self._check_top(source)
-        staggered, orders = source is centres, [self._orders[each] for each in (dim, source.dim)]
-        names = {dim, source.dim, *orders[0].names, *orders[1].names}
-        if orders[0].opposes(orders[1]):
+        staggered, dims = source is centres, {dim, source.dim, faces.dim if faces and rises else dim}
+        names = dims.union(*(self._orders[each].names for each in dims))
+        if self._orders[dim].opposes(self._orders[source.dim]):
             source = replace(source, terms=tuple(term.stepped(source.dim, -1) for term in source.terms))
         limit = self.term(faces.terms[0].name, False).ends(faces.dim) if faces and rises else surface
         terms = (*source.terms, limit) if limit else source.terms
@@ -297,7 +299,10 @@ class Columns:
 
     def _is_offset(self, other: Hashable, dim: Hashable, more: int) -> bool:
         """Whether `other` is `dim` itself, its faces (one more), or its centres (one fewer)."""
-        return self._sizes[other] == self._sizes[dim] + more and (more != 0 or other == dim)
+        if not more or self._sizes[other] != self._sizes[dim] + more:
+            return not more and other == dim
+        faces, centres = (other, dim) if more > 0 else (dim, other)
+        return self._orders[faces].encloses(self._orders[centres])
 
     def _check_top(self, source: Source) -> None:
         """Only hybrid coefficients tell where the top is without a field being read."""

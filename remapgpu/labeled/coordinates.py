@@ -122,8 +122,8 @@ def check_order(variables: Variables, dims: tuple[Hashable, ...], expected: tupl
     """Without lat and lon, columns are placed by position, so numbers that show them reordered are an error."""
     if variables.keys() & set(dims) and label_order(variables, dims) != expected:
         raise GridError(
-            f"The numbers along {', '.join(map(repr, dims))} show that the columns aren't in the source's order, and "
-            "there is no lat and lon to place them by. Keep lat and lon as coordinates, or undo it with sortby."
+            f"The numbers along {', '.join(map(repr, dims))} suggest that the columns aren't in the source's "
+            "order, and there is no lat and lon to place them by. Keep lat and lon as coordinates."
         )
 
 

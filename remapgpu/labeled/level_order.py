@@ -5,10 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from remapgpu.engines.arrays import to_host
+from remapgpu.engines.ops import LEAST_FILL
 from remapgpu.labeled.coordinates import Variables, is_chunked
-
-# Hybrid levels are in the order of b, and where that is zero, of a in whatever units.
-_TIE_BREAK = 1e-12
 
 
 class LevelOrder:
@@ -26,23 +24,40 @@ class LevelOrder:
         label = next(filter(usable, labels), None)
         has_hybrid = hybrid and all(usable(name) and not is_chunked(variables[name]) for name in hybrid)
         self.names = {label, *(hybrid if has_hybrid else ())} - {None}
-        self._keys: tuple[np.ndarray | None, ...] = (
-            read(hybrid[1]) + _TIE_BREAK * read(hybrid[0]) if has_hybrid else None,
-            None if label is None else read(label),
-        )
-        self.sorter = self._sorter()
-        """The indices that put shuffled levels in order. None where they already run one way."""
+        self._keys = [_nominal(*map(read, hybrid)) if has_hybrid else None, None if label is None else read(label)]
+        key = next((key for key in self._keys if key is not None), np.empty(0))
+        # Whole numbers may be alike by rounding alone.
+        self.sorter = _sorter(key, repeats_are_alike=bool(has_hybrid) or label != dim or bool((key % 1).any()))
+        """The indices that put shuffled levels in order, each once. None where they already run one way."""
         if self.sorter is not None:
-            self._keys = tuple(None if key is None else key[self.sorter] for key in self._keys)
+            self._keys = [None if key is None else key[self.sorter] for key in self._keys]
 
     def opposes(self, other: "LevelOrder") -> bool:
         """Whether one runs up and the other down."""
+        mine, theirs = self._comparable(other)
+        return bool(len(mine) and (mine[-1] - mine[0]) * (theirs[-1] - theirs[0]) < 0)
+
+    def encloses(self, centres: "LevelOrder") -> bool:
+        """Whether these, being one more, may be the faces of `centres`. Two selections can be a level apart."""
+        faces, inner = map(np.sort, self._comparable(centres))
+        return not ((inner < faces[:-1]).any() or (inner > faces[1:]).any())
+
+    def _comparable(self, other: "LevelOrder") -> tuple[np.ndarray, np.ndarray]:
         for mine, theirs in zip(self._keys, other._keys, strict=True):
             if mine is not None and theirs is not None:
-                return bool((mine[-1] - mine[0]) * (theirs[-1] - theirs[0]) < 0)
-        return False
+                return mine, theirs
+        return np.empty(0), np.empty(0)
 
-    def _sorter(self) -> np.ndarray | None:
-        key = next((key for key in self._keys if key is not None), np.empty(0))
-        steps = np.diff(key[np.abs(key) < 1e20])
-        return np.argsort(key, kind="stable") if (steps > 0).any() and (steps < 0).any() else None
+
+def _nominal(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where `a` is a pressure, giving it too little weight leaves the order as it is."""
+    return b + (a if a.max(initial=0) <= 1 else a / 1e5)
+
+
+def _sorter(key: np.ndarray, repeats_are_alike: bool) -> np.ndarray | None:
+    if not (np.abs(key) < LEAST_FILL).all():
+        return None
+    steps = np.diff(key)
+    if repeats_are_alike:
+        return None if (steps > 0).all() or (steps < 0).all() else np.unique(key, return_index=True)[1]
+    return np.argsort(key, kind="stable") if (steps > 0).any() and (steps < 0).any() else None

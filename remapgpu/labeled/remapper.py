@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import xarray as xr
 from numpy.lib.array_utils import normalize_axis_index
 
 from remapgpu.engines import choice, dispatch
-from remapgpu.engines.arrays import as_array, is_on_device
+from remapgpu.engines.arrays import as_array, is_on_device, module_of
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids.grid import Grid
 from remapgpu.labeled import conventions, datasets, horizontal, maps, methods, needs, targets
@@ -137,8 +138,12 @@ class Remapper:
             self.horizontals[0], methods.requested(self.options.method, None, continuous, True), continuous
         )
         self._choose_backend([array])
-        job = dispatch.Job(array, normalize_axis_index(axis, array.ndim), None if out is None else as_array(out))
+        job = dispatch.Job(
+            array, normalize_axis_index(axis, array.ndim), None if out is None else module_of(out).asarray(out)
+        )
         result = dispatch.remap(recipe, [job], self.options.backend, self.options.min_valid)[0]
+        if isinstance(out, np.ma.MaskedArray):
+            out.mask = result != result
         return result if out is None else out
 
     def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Any, str]:

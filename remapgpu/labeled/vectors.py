@@ -99,7 +99,7 @@ def _are_alike(east: xr.Variable, north: xr.Variable) -> bool:
     """Turning mixes the two, so any units that both state must be the same, however they are spelt."""
     units = set()
     for each in east, north:
-        text = str(each.attrs.get("units", "")).lower()
+        text = str(each.attrs.get("units", "")).lower().replace("pa", "n/m2")
         text = re.sub(r"sec(ond)?s?", "s", re.sub(r"met(er|re)s?", "m", text))
         units.add(re.sub(r"[\s.*^/()-]|(?<![\d.])1(?!\d)|per", "", text))
     return set(east.dims) == set(north.dims) and len(units - {""}) < 2
@@ -120,8 +120,9 @@ def _checked(variables: Variables, pair: tuple[str, str]) -> Vector:
             raise RemapError(f"vectors= pairs {pair[0]!r} with {pair[1]!r}, but the data has no {name!r}. Keep both.")
     east, north = (variables[name] for name in pair)
     if not (_are_alike(east, north) and methods.is_continuous(east) and methods.is_continuous(north)):
+        one, other = (f"{each.dtype} in {each.attrs.get('units', 'no units')} on {each.dims}" for each in (east, north))
         raise RemapError(
-            f"vectors= pairs {pair[0]!r}, {east.dtype} on {east.dims}, with {pair[1]!r}, {north.dtype} on "
-            f"{north.dims}. A vector's components must be real numbers on the same axes, in the same units."
+            f"vectors= pairs {pair[0]!r}, {one}, with {pair[1]!r}, {other}. A vector's components must be real "
+            "numbers on the same axes, in the same units."
         )
     return Vector(pair, is_given=True)

@@ -54,3 +54,23 @@ def test_files_that_were_packed_apart_and_joined_are_not_written_in_the_first_on
         result.to_netcdf(tmp_path / "out.nc")
         np.testing.assert_array_equal(xr.load_dataset(tmp_path / "out.nc")["T"], result["T"])
     assert xr.load_dataset(tmp_path / "in1.nc").remap.to_grid(GRID)["T"].encoding["dtype"] == "i2"
+
+
+@pytest.mark.parametrize("east", [range(2), range(1), range(4)])
+def test_a_target_cut_from_both_ends_of_a_global_one_keeps_its_cells(east):
+    data = numbered()
+    globe = data.remap.to_grid(10, method="conservative")
+    region = globe.isel(lat=[0, 1, 2, 15, 16], lon=[*east, 33, 34, 35])
+    for order in (1, -1):
+        wanted = region.isel(lat=slice(None, None, order), lon=slice(None, None, order))
+        result = data.remap.to_grid(wanted["T"], method="conservative")
+        xr.testing.assert_allclose(result[["T", "area"]], wanted[["T", "area"]], rtol=0, atol=1e-12)
+
+
+def test_masks_in_a_list_of_arrays_and_on_out():
+    remapper, whole = remapgpu.Remapper(cube(2), GRID), numbered()["T"].values
+    holed = np.where(cube(2).coordinates()[0] > 30, np.nan, whole)
+    masked = np.ma.masked_equal(np.nan_to_num(holed, nan=-999), -999)
+    out, expected = np.ma.masked_all((2, *GRID)), remapper.apply(np.stack([holed, whole]))
+    remapper.apply([masked, whole], out=out)
+    np.testing.assert_array_equal(out.filled(-1), np.nan_to_num(expected, nan=-1))

@@ -66,6 +66,7 @@ def test_coefficients_show_that_unlabelled_interfaces_run_the_other_way():
     [
         (lambda d: d.assign(P0=1000.0), "P0 is 1,000 Pa"),
         (lambda d: d.assign(PS=d["PS"].copy(data=d["PS"].values / 100)), "hybrid levels need over"),
+        (lambda d: d.assign(PS=d["PS"] / xr.DataArray([1, 100, 1], dims="time")), "hybrid levels need over"),
         (lambda d: d.assign(PS=d["PS"] - d["PS"].mean("time")), "difference or an anomaly"),
         (lambda d: d.assign(PMID=pressures(d) - pressures(d).mean("time")), "difference or an anomaly"),
         (lambda d: d.assign(hyam=0 * d["hyam"], hybm=0 * d["hybm"]), "difference or an anomaly"),
@@ -88,3 +89,38 @@ def test_hybrid_levels_that_were_relabelled_as_pressures_are_not_believed():
     with pytest.raises(RemapError, match="needs the pressure of 'T'"):
         data.remap.to_grid(GRID, plev=PLEV)
     assert data.remap.to_grid(GRID, plev=PLEV, pressure="lev")["T"].notnull().all()
+
+
+@each_way
+@pytest.mark.parametrize("keywords", [{"plev": PLEV}, {"z": 3000}])
+def test_shuffled_levels_that_nothing_labels_are_an_error(remap, keywords, tmp_path):
+    data = as_fields(history())[["T", "PMID", "Z3", "lat", "lon"]].drop_vars("lev")
+    with pytest.raises(RemapError, match="levels aren't in order"):
+        remap(data.isel(lev=[0, 1, 3, 2, 4, 5, 6]), tmp_path, **keywords)
+
+
+@each_way
+def test_a_repeated_level_counts_once(remap, tmp_path):
+    data = history().drop_vars("FLUX").isel(lev=[6, 6, 5, 3, 0, 0])
+    assert_exact(remap(data, tmp_path, plev=[110000, 3000], extrapolate="linear"), ["T"])
+
+
+def test_levels_whose_labels_were_rounded_alike_all_count():
+    data = as_fields(history())[["Q", "PMID", "lat", "lon"]].assign(Q=lambda d: d["Q"] ** 2)
+    result, expected = (each.remap.to_grid(GRID, plev=PLEV) for each in (data.assign(lev=data["lev"] // 400), data))
+    xr.testing.assert_equal(result, expected)
+
+
+@pytest.mark.parametrize("unlabelled", [["lev", "ilev"], ["hyam", "hyai"]])
+def test_interfaces_that_were_cut_a_level_apart_are_not_the_midpoints_own(unlabelled):
+    data = history().drop_vars(unlabelled).isel(lev=slice(1, None))
+    assert data.isel(ilev=slice(1, None)).remap.to_grid(GRID, z=3000)["FLUX"].notnull().all()
+    with pytest.raises(RemapError, match="needs the altitude of 'FLUX' along 'ilev'"):
+        data.isel(ilev=slice(-1)).remap.to_grid(GRID, z=3000)
+
+
+def test_a_coefficient_that_is_a_pressure_has_the_units_of_the_surface_unless_it_says():
+    data = history()[["T", "PS", "hyam", "hybm", "lat", "lon"]].rename(hyam="ap", hybm="b")
+    data = data.assign(ap=data["ap"] * 1000, PS=(data["PS"] / 100).assign_attrs(units="hPa"))
+    data["lev"].attrs["formula_terms"] = "ap: ap b: b ps: PS"
+    assert_exact(data.remap.to_grid(GRID, plev=PLEV), ["T"])

@@ -177,6 +177,10 @@ def test_units_may_be_spelt_differently_but_must_be_the_same(units):
     assert pairs_among("U V", U={"units": "cm/s"}, V={"units": units}) == ([] if units else ["U V"])
 
 
+def test_a_stress_may_be_in_pascals_or_in_newtons():
+    assert pairs_among("TAUX TAUY", TAUX={"units": "Pa"}, TAUY={"units": "N m-2"}) == ["TAUX TAUY"]
+
+
 def test_what_only_looks_like_a_pair():
     assert pairs_among("UU VV U_std V_std U850 V200 U") == []
     assert pairs_among("U10 V10", U10={"long_name": "10m wind speed"}) == []

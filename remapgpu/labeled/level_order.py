@@ -19,7 +19,8 @@ class LevelOrder:
             return name in variables and variables[name].dims == (dim,) and variables[name].dtype.kind in "fiu"
 
         def read(name: Hashable) -> np.ndarray:
-            return to_host(variables[name].compute().data).astype("f8")
+            each = variables[name]
+            return to_host(each.values if is_chunked(each) else each.data).astype("f8")
 
         label = next(filter(usable, labels), None)
         has_hybrid = hybrid and all(usable(name) and not is_chunked(variables[name]) for name in hybrid)

@@ -6,6 +6,7 @@ import numpy as np
 
 from remapgpu.engines.arrays import to_host
 from remapgpu.engines.ops import LEAST_FILL
+from remapgpu.labeled import conventions
 from remapgpu.labeled.coordinates import Variables, is_chunked
 
 
@@ -19,16 +20,18 @@ class LevelOrder:
             return name in variables and variables[name].dims == (dim,) and variables[name].dtype.kind in "fiu"
 
         def read(name: Hashable) -> np.ndarray:
-            each = variables[name]
+            each = conventions.decoded(variables[name])
             return to_host(each.values if is_chunked(each) else each.data).astype("f8")
 
         label = next(filter(usable, labels), None)
         has_hybrid = hybrid and all(usable(name) and not is_chunked(variables[name]) for name in hybrid)
         self.names = {label, *(hybrid if has_hybrid else ())} - {None}
-        self._keys = [_nominal(*map(read, hybrid)) if has_hybrid else None, None if label is None else read(label)]
+        by_label = None if label is None else _if_telling(read(label))
+        by_hybrid = _if_telling(_nominal(*map(read, hybrid)), by_label) if has_hybrid else None
+        self._keys = [by_hybrid, by_label]
         key = next((key for key in self._keys if key is not None), np.empty(0))
         # Whole numbers may be alike by rounding alone.
-        self.sorter = _sorter(key, repeats_are_alike=bool(has_hybrid) or label != dim or bool((key % 1).any()))
+        self.sorter = _sorter(key, repeats_are_alike=key is by_hybrid or label != dim or bool((key % 1).any()))
         """The indices that put shuffled levels in order, each once. None where they already run one way."""
         if self.sorter is not None:
             self._keys = [None if key is None else key[self.sorter] for key in self._keys]
@@ -55,9 +58,13 @@ def _nominal(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return b + (a if a.max(initial=0) <= 1 else a / 1e5)
 
 
+def _if_telling(key: np.ndarray, rival: np.ndarray | None = None) -> np.ndarray | None:
+    """Models leave labels unwritten, and differences of files make them zero."""
+    least = 2 if rival is None else len(set(rival))
+    return key if (np.abs(key) < LEAST_FILL).all() and len(set(key)) >= least else None
+
+
 def _sorter(key: np.ndarray, repeats_are_alike: bool) -> np.ndarray | None:
-    if not (np.abs(key) < LEAST_FILL).all():
-        return None
     steps = np.diff(key)
     if repeats_are_alike:
         return None if (steps > 0).all() or (steps < 0).all() else np.unique(key, return_index=True)[1]

@@ -124,3 +124,26 @@ def test_a_coefficient_that_is_a_pressure_has_the_units_of_the_surface_unless_it
     data = data.assign(ap=data["ap"] * 1000, PS=(data["PS"] / 100).assign_attrs(units="hPa"))
     data["lev"].attrs["formula_terms"] = "ap: ap b: b ps: PS"
     assert_exact(data.remap.to_grid(GRID, plev=PLEV), ["T"])
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        {"hyam": 0, "hybm": [0, 0, 0, 0, 0.3, 0.6, 0.9]},
+        {"hyam": 0, "hybm": 0},
+        {"hybm": np.nan},
+        {"lev": 0.5, "hyam": 1e36},
+    ],
+)
+def test_labels_that_were_never_written_leave_the_levels_alone(spoilt):
+    data = history().drop_vars("FLUX").assign(Q=lambda d: d["Q"] ** 2)
+    given = data.assign({name: ("lev", np.zeros(7) + value) for name, value in spoilt.items()})
+    xr.testing.assert_equal(*(each.remap.to_grid(GRID, z=[3000, 15000])["Q"] for each in (given, data)))
+
+
+def test_packed_coefficients_are_unpacked_before_they_order_the_levels(tmp_path):
+    data = history().drop_vars(["FLUX", "lev"])
+    for name, scale in ("hyam", 2e-10), ("hybm", -1e-9):
+        data[name].encoding = {"dtype": "i4", "scale_factor": scale, "_FillValue": -(2**31)}
+    result = by_command(data, tmp_path, plev=PLEV)
+    np.testing.assert_allclose(result["T"] / np.log(result["plev"]), 1, rtol=1e-8)

@@ -28,6 +28,8 @@ _RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
 _ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
 # A task reuses each tile's weights for about this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
+# With fewer, threads queue for the GIL: one small field took twice as long on 16 as on two.
+_VALUES_A_TASK = 1 << 17
 # A result larger than this wouldn't stay in the cache, so reading its lines before writing them is wasted.
 _STREAMING_BYTES = 8 << 20
 _SPLIT_TARGETS = 1 << 15
@@ -229,7 +231,8 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
 
     n_slabs, n_tiles = max(round(sources.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1
     slabs = threads.spans(len(rows), -(-len(rows) // n_slabs))
-    cuts = min(n_tiles, -(-(4 * threads.count() - 3) // len(slabs)))
+    n_tasks = min(4 * threads.count() - 3, 1 + sources.size * max(plan.n_source, plan.n_target) // _VALUES_A_TASK)
+    cuts = min(n_tiles, -(-n_tasks // len(slabs)))
     return [partial(run, slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))]
 
 

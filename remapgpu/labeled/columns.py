@@ -104,7 +104,8 @@ class Columns:
         }
         self._find_sources()
         self.axes = self._known_axes | {source.dim for source in self.sources}
-        self._orders = {dim: self._order(dim) for dim in self.axes}
+        heights = self.named(_FIELDS["z_reference"][:2])
+        self._orders = {dim: LevelOrder(variables, dim, [dim, *heights], self._coefficients(dim)) for dim in self.axes}
         self._sorters = {dim: order.sorter for dim, order in self._orders.items() if order.sorter is not None}
         if self._sorters:
             self.variables = {name: self.in_order(each) for name, each in variables.items()}
@@ -190,10 +191,6 @@ class Columns:
         self.fields = list(self._fields())
         self.sources = [*self.fields, *(self._hybrids() if self.levels.are_pressures else ())]
         self.sources.sort(key=self._is_doubtful)
-
-    def _order(self, dim: Hashable) -> LevelOrder:
-        labels = [dim, *self.named(_FIELDS["z_reference"][:2])]
-        return LevelOrder(self.variables, dim, labels, self._coefficients(dim))
 
     def _is_doubtful(self, source: Source) -> bool:
         """Beside hybrid coefficients, an axis's own pressures are only nominal, and a bare "p" may be anything."""

@@ -47,11 +47,16 @@ def is_packed(attributes: dict[Any, Any]) -> bool:
     return "scale_factor" in attributes or "add_offset" in attributes
 
 
+def _fills(attributes: dict[Any, Any]) -> list[Any]:
+    """Every fill value that they declare. xarray writes None for having none."""
+    return [fill for key in FILL_KEYS if attributes.get(key) is not None for fill in np.ravel(attributes[key])]
+
+
 def has_foreign_fill(attributes: dict[Any, Any], stored: Any) -> bool:
     """Whether whole numbers declare a fill value that their type can't hold. Cast to it, that would hide real data."""
     if np.dtype(stored).kind not in "iu" or "_Unsigned" in attributes:
         return False
-    fills = [fill for key in FILL_KEYS for fill in np.ravel(attributes.get(key, ())) if isinstance(fill, np.number)]
+    fills = [fill for fill in _fills(attributes) if isinstance(fill, np.number)]
     return not all(np.iinfo(stored).min <= fill <= np.iinfo(stored).max for fill in fills)
 
 
@@ -89,7 +94,7 @@ def _without_default_fill(variable: xr.Variable) -> xr.Variable:
 
 def _engines_know(declared: dict[str, Any], dtype: np.dtype) -> bool:
     """The engines screen for the usual fill values at no cost, which saves a pass over the data."""
-    fills, known = (fill for key in FILL_KEYS for fill in np.ravel(declared.get(key, ()))), ops.fill_values(dtype)
+    fills, known = _fills(declared), ops.fill_values(dtype)
     return all(fill.dtype.kind == "f" and (fill != fill or fill in known) for fill in fills)
 
 
@@ -135,8 +140,7 @@ def is_within_packing(given: xr.Variable) -> bool:
         return False
     ends = [extreme.reduce(given._data, None, float, initial=np.nan) for extreme in (np.fmin, np.fmax)]
     codes = np.rint((np.array(ends) - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1))
-    fills = [fill for key in FILL_KEYS if encoding.get(key) is not None for fill in np.ravel(encoding[key])]
-    low, high = np.sort(codes)
+    (low, high), fills = np.sort(codes), _fills(encoding)
     return not (low < np.iinfo(stored).min or high > np.iinfo(stored).max or any(low <= each <= high for each in fills))
 
 
@@ -146,7 +150,7 @@ def _still_fits(variable: xr.Variable, recipe: Recipe, stored: np.dtype) -> bool
     packed = is_packed(encoding)
     if recipe.method not in (_KEEPS_RANGE if packed else ("nearest",)) or has_foreign_fill(encoding, stored):
         return False
-    fill = next((np.ravel(encoding[key])[0] for key in FILL_KEYS if encoding.get(key) is not None), None)
+    fill = next(iter(_fills(encoding)), None)
     if fill is None or stored.kind == "b":
         return dispatch.covers_target(recipe)
     # A mean of valid numbers could land on a fill value that lies among them.

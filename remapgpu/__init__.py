@@ -11,8 +11,8 @@ from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
     from remapgpu.accessor import to_grid, to_points
-    from remapgpu.files.batch import ConversionError, convert
-    from remapgpu.labeled.remapper import Remapper
+    from remapgpu.batch.run import ConversionError, convert
+    from remapgpu.remapper import Remapper
     from remapgpu.sample import sample_dataset
 
 __version__ = VERSION
@@ -36,9 +36,9 @@ if [Path(each).name for each in sys.argv[:1]] != ["remapgpu"]:
 
 # Most of these import Numba, which takes longer than xarray does.
 _ON_DEMAND = {
-    "ConversionError": "remapgpu.files.batch",
-    "convert": "remapgpu.files.batch",
-    "Remapper": "remapgpu.labeled.remapper",
+    "ConversionError": "remapgpu.batch.run",
+    "convert": "remapgpu.batch.run",
+    "Remapper": "remapgpu.remapper",
     "sample_dataset": "remapgpu.sample",
     "to_grid": "remapgpu.accessor",
     "to_points": "remapgpu.accessor",

@@ -9,14 +9,14 @@ Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
 
 def to_grid(data: Labeled, grid: Any = None, **keywords: Any) -> Labeled:
     """`data.remap.to_grid(...)` as a function, for uxarray objects, whose own `.remap` hides ours."""
-    from remapgpu.labeled.remapper import Remapper
+    from remapgpu.remapper import Remapper
 
     return Remapper.run_once(data, points=False, grid=grid, **keywords)
 
 
 def to_points(data: Labeled, **keywords: Any) -> Labeled:
     """`data.remap.to_points(...)` as a function."""
-    from remapgpu.labeled.remapper import Remapper
+    from remapgpu.remapper import Remapper
 
     return Remapper.run_once(data, points=True, **keywords)
 

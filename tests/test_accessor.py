@@ -12,7 +12,7 @@ import remapgpu
 from remapgpu import GridError, RemapError, TooLargeError
 from remapgpu.engines.cuda import device
 from remapgpu.runtime import threads
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.support import ROOT, cube, has_gpu, noise, on_grid
 
 GRID = cube(3)
@@ -158,7 +158,7 @@ def test_flags_that_decoding_made_floats_are_not_averaged(ds, tmp_path):
 
 def test_weights_are_reused_by_content(ds, monkeypatch):
     ds.remap.to_grid((7, 16))
-    monkeypatch.setattr(MethodRecipe, "build", lambda *_: pytest.fail("the weights were built again"))
+    monkeypatch.setattr(Recipe, "build", lambda *_: pytest.fail("the weights were built again"))
     assert ds.copy(deep=True).remap.to_grid((7, 16)).sizes["lat"] == 7
 
 

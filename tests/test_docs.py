@@ -13,10 +13,9 @@ import xarray as xr
 from markdown_it import MarkdownIt
 
 import remapgpu
-from remapgpu import accessor, cli, sample
-from remapgpu.files import batch
+from remapgpu import accessor, cli, remapper, sample
+from remapgpu.batch import run as batch
 from remapgpu.grids import Grid, Plane, Quadrature
-from remapgpu.labeled import remapper
 from tests.support import ROOT, has_gpu
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

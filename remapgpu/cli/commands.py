@@ -78,8 +78,8 @@ def convert(
       remapgpu convert eam.h0.nc -o europe.nc --lat 35:70:0.25 --lon -10:40:0.25
     """
     keywords = flags.keywords(given)
+    from remapgpu.batch import run as batch
     from remapgpu.cli.progress import Report
-    from remapgpu.files import batch
 
     with Report(quiet) as report:
         batch.convert(
@@ -133,7 +133,7 @@ def weights(
       remapgpu weights ne30pg2 -o map.nc --grid 0.5
     """
     keywords = flags.keywords(given)
-    from remapgpu.files.maps import write_weights
+    from remapgpu.batch.maps import write_weights
 
     print(printable(f"Wrote {output}: {write_weights(file, output, overwrite, keywords)}"))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from remapgpu.batch.run import convert
 from remapgpu.errors import RemapError
-from remapgpu.files.batch import convert
-from remapgpu.labeled.remapper import Remapper
+from remapgpu.remapper import Remapper
 from remapgpu.sample import sample_dataset
 
 _MARK = b"remapgpu.sample_dataset"

@@ -7,13 +7,13 @@ from typing import Any
 
 import numba
 
+from remapgpu.batch.groups import GroupPlan
+from remapgpu.batch.outputs import plan_groups
+from remapgpu.batch.settings import Settings, resolved
 from remapgpu.cli.text import counted, printable
 from remapgpu.engines.cuda import device
 from remapgpu.errors import RemapError
-from remapgpu.files.groups import GroupPlan
-from remapgpu.files.inputs import open_input
-from remapgpu.files.plan import plan_groups
-from remapgpu.files.settings import Settings, resolved
+from remapgpu.formats.netcdf.inputs import open_input
 from remapgpu.runtime import memory, threads
 from remapgpu.version import VERSION
 

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
+from remapgpu.batch.conversion import Outcome
+from remapgpu.batch.run import ConversionError, Observer
 from remapgpu.cli.flags import in_flags
 from remapgpu.cli.text import counted, printable
-from remapgpu.files.batch import ConversionError, Observer
-from remapgpu.files.conversion import Outcome
 
 
 class Report(Observer):

@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 def covers_target(recipe: Recipe) -> bool:
     """Whether complete data gives a complete result."""
-    if recipe.has_whole_globe:
+    if recipe.source.covers_globe:
         return True
     return cache.shared.get(("covers", recipe.token), lambda: bool(_columns(recipe).min() != ABSENT))
 
@@ -48,9 +48,9 @@ def _columns(recipe: Recipe) -> np.ndarray:
 
 def result_dtype(recipe: Recipe, dtype: np.dtype) -> np.dtype:
     """The input's type, except that whole numbers become doubles where they are averaged or may be NaN."""
-    if dtype.kind in "iub" and (recipe.method != "nearest" or not covers_target(recipe)):
+    if dtype.kind in "iub" and (not (recipe.method.picks and covers_target(recipe))):
         return np.dtype(np.float64)
-    if dtype.kind not in "iubf" and (recipe.method != "nearest" or not covers_target(recipe)):
+    if dtype.kind not in "iubf" and (not (recipe.method.picks and covers_target(recipe))):
         raise RemapError(
             f"Values of type {dtype} can only be remapped by method='nearest', onto targets that the source "
             "covers. Convert them to real numbers, or leave them out."

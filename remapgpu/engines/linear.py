@@ -6,16 +6,18 @@ import numpy as np
 
 from remapgpu.engines.ops import NEGLIGIBLE, least_valid_share
 from remapgpu.errors import RemapError
+from remapgpu.weights.methods import METHODS
 from remapgpu.weights.model import ABSENT, Weights
 from remapgpu.weights.recipe import Recipe
 
 
 def as_matrix(recipe: Recipe, min_valid: float) -> Any:
     """A SciPy CSR matrix of (target, source). A target that would be NaN has an empty row."""
-    if recipe.method == "bounded":
+    if not recipe.method.is_linear:
+        linear = ", ".join(name for name, method in METHODS.items() if method.is_linear)
         raise RemapError(
-            "The bounded method clips its results, so it isn't linear and no map file can hold it. "
-            "Choose a linear method: spectral, bilinear, nearest, conservative."
+            f"The {recipe.method.name} method holds its results within the data's range, so it isn't linear and no "
+            f"map file can hold it. Choose a linear method: {linear}."
         )
     weights = recipe.build(np.dtype(np.float64))
     matrix = weights.to_matrix()

@@ -10,8 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from remapgpu.grids import sphere
-from remapgpu.grids.grid import Grid
-from remapgpu.grids.targets import Points, Rectilinear
+from remapgpu.grids.protocols import Source, Target
 from remapgpu.runtime import cache
 
 POLE_LATITUDE = 90 - 1e-4
@@ -20,25 +19,24 @@ _WITNESSES = 32
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    grid: Grid
-    target: Points | Rectilinear
+    source: Source
+    target: Target
     poles: tuple[tuple[int, float], ...] = ()
     """Columns on a pole, and the meridian by which each measures east. For any other it is 0, as in the models."""
 
     @cached_property
     def token(self) -> str:
-        return cache.token("frames", self.grid.token, self.target.token, self.poles)
+        return cache.token("frames", self.source.token, self.target.token, self.poles)
 
     def build(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
         """Matrices from (east, north, nothing) to (x, y, z), as (3, 3, column); back, as (2, 3, target); witnesses."""
-        lat, lon = sphere.to_degrees(self.grid.positions())
+        lat, lon = sphere.to_degrees(self.source.positions())
         lon = np.where(np.abs(lat) >= POLE_LATITUDE, 0, lon)
         witnesses = _witnesses(lat, lon)
         for column, meridian in self.poles:
             lon[column] = meridian
         forward = np.pad(_east_and_north(lat, lon).transpose(1, 0, 2), ((0, 0), (0, 1), (0, 0)))
-        lat, lon = self.target.lat, self.target.lon
-        backward = _east_and_north(lat[:, None] if isinstance(self.target, Rectilinear) else lat, lon)
+        backward = _east_and_north(*self.target.coordinates())
         return np.ascontiguousarray(forward, dtype), np.ascontiguousarray(backward, dtype), witnesses
 
 

@@ -66,6 +66,14 @@ class Grid:
         return self.size < self.native_size
 
     @property
+    def covers_globe(self) -> bool:
+        return self.mesh.is_closed and not self.is_regional
+
+    @property
+    def may_leave_gaps(self) -> bool:
+        return self.is_regional
+
+    @property
     def spacing(self) -> float:
         """The mean distance between nodes, in degrees."""
         return math.degrees(math.sqrt(4 * math.pi / self.mesh.n_elements)) / self.quadrature.intervals
@@ -112,6 +120,12 @@ class Grid:
         """The latitude and longitude of each stored column, in degrees. On a plane, its y and x."""
         positions = self.positions()
         return sphere.to_degrees(positions) if self.mesh.on_sphere else (positions[:, 1], positions[:, 0])
+
+    def areas(self) -> np.ndarray:
+        """The area that each stored column stands for, by the rules of the models' own `area` variable."""
+        from remapgpu.grids.areas import column_areas
+
+        return column_areas(self)
 
     def __repr__(self) -> str:
         order = "native" if self.columns is None else "custom"

@@ -24,10 +24,18 @@ class Points:
 
     lat: np.ndarray
     lon: np.ndarray
+    has_cells = False
+    on_sphere = True
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.lat.shape
+
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.lat, self.lon
+
+    def areas(self) -> None:
+        return None
 
     @cached_property
     def token(self) -> str:
@@ -45,6 +53,7 @@ class Rectilinear:
     lon: np.ndarray
     lat_bounds: np.ndarray | None
     lon_bounds: np.ndarray | None
+    on_sphere = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +66,9 @@ class Rectilinear:
     @property
     def has_cells(self) -> bool:
         return self.lat_bounds is not None and self.lon_bounds is not None
+
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.lat[:, None], self.lon
 
     def positions(self) -> np.ndarray:
         phi, lam = np.radians(self.lat)[:, None], np.radians(self.lon)
@@ -73,9 +85,10 @@ class Rectilinear:
         # As a product, because the sines themselves cancel near the poles.
         return np.abs(2 * np.cos((first + second) / 2) * np.sin((second - first) / 2))
 
-    def areas(self) -> np.ndarray:
+    def areas(self) -> np.ndarray | None:
         """The true area of each cell, in steradians. A column that is repeated at 360 degrees shares its area."""
-        assert self.lon_bounds is not None
+        if self.lat_bounds is None or self.lon_bounds is None:
+            return None
         widths = np.ptp(self.lon_bounds, axis=1)
         if np.allclose(np.abs(self.lon_bounds[-1] - self.lon_bounds[0]), 360, rtol=0, atol=1e-3):
             widths[[0, -1]] /= 2
@@ -88,6 +101,13 @@ class PlanePoints:
 
     x: np.ndarray
     y: np.ndarray
+    has_cells = on_sphere = False
+
+    def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.y, self.x
+
+    def areas(self) -> None:
+        return None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,9 +119,6 @@ class PlanePoints:
 
     def positions(self) -> np.ndarray:
         return np.stack(np.broadcast_arrays(self.x, self.y, 0.0), axis=-1).reshape(-1, 3)
-
-
-Target = Points | Rectilinear | PlanePoints
 
 
 def global_grid(resolution: Any) -> Rectilinear:

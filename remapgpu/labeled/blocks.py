@@ -19,8 +19,8 @@ from remapgpu.engines.pairs import Pair
 from remapgpu.grids.frames import Frames
 from remapgpu.runtime import cache
 from remapgpu.runtime.slabs import slabs
-from remapgpu.vertical import checks, columns, ecmwf
-from remapgpu.vertical.columns import Coordinate, Search
+from remapgpu.steps.vertical import checks, columns, ecmwf
+from remapgpu.steps.vertical.columns import Coordinate, Search
 from remapgpu.weights.recipe import Recipe
 
 # What lies between two steps should still be in the last-level cache, yet fill the CPU engine's vectors.

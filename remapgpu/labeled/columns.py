@@ -10,12 +10,13 @@ import xarray as xr
 
 from remapgpu.engines.arrays import to_host
 from remapgpu.errors import RemapError
-from remapgpu.labeled import conventions, coordinates
+from remapgpu.formats import packing
+from remapgpu.labeled import coordinates
 from remapgpu.labeled.coordinates import Variables
 from remapgpu.labeled.level_order import LevelOrder
 from remapgpu.labeled.levels import Levels, factor, required_factor
 from remapgpu.labeled.options import Options
-from remapgpu.vertical.columns import Search
+from remapgpu.steps.vertical.columns import Search
 
 _LEVEL_AXES = r"[inp]?lev(el)?s?(_[cf]|p1?)?"
 _FACE_AXES = r"ilev.*|.*_f|.*p1?"
@@ -178,7 +179,7 @@ class Columns:
         variable = self.variables[name]
         is_geopotential = matches("phi.*", name) or matches(".*geopotential", variable.attrs.get("standard_name"))
         units = variable.attrs.get("units") or ("m2/s2" if is_geopotential else None)
-        return Term(name, conventions.decoded(variable), required_factor(units, pressure, repr(name)))
+        return Term(name, packing.decoded(variable), required_factor(units, pressure, repr(name)))
 
     @cached_property
     def _surfaces(self) -> dict[tuple[str, str], list[Hashable]]:
@@ -243,7 +244,7 @@ class Columns:
     def _hybrids(self) -> Iterator[Source]:
         for dim in sorted(self._known_axes, key=str):
             if pair := self._coefficients(dim):
-                formula, scale = self._formula(dim), Term(pair[1], conventions.decoded(self.variables[pair[1]]))
+                formula, scale = self._formula(dim), Term(pair[1], packing.decoded(self.variables[pair[1]]))
                 for name in dict.fromkeys([formula.get("ps"), *self.named(SURFACE_PRESSURE)]):
                     if name in self.variables and dim not in self.variables[name].dims:
                         surface = self.term(name, pressure=True)
@@ -257,7 +258,7 @@ class Columns:
             return term if units else term._replace(factor=surface.factor), Term.constant(1.0)
         name = next((name for name in (formula.get("p0"), "P0", "p0") if name in self.variables), None)
         unit = Term.constant(1e5) if name is None else self.term(name, pressure=True)
-        return Term(a, conventions.decoded(self.variables[a])), unit
+        return Term(a, packing.decoded(self.variables[a])), unit
 
     def _column(self, name: Hashable, dim: Hashable, fitting: tuple[Source, ...], surface: Term | None) -> Column:
         own, faces, centres = (

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any, cast
 
 import xarray as xr
 from xarray.indexes import PandasIndex
 
 from remapgpu.errors import RemapError
-from remapgpu.labeled import conventions, methods, planning, truncation, values
+from remapgpu.formats import packing
+from remapgpu.formats.netcdf import truncation
+from remapgpu.grids.column import SingleColumn
+from remapgpu.labeled import methods, planning, values
 from remapgpu.labeled.columns import Columns
 from remapgpu.labeled.fields import Field
 from remapgpu.labeled.horizontal import Horizontal
@@ -90,17 +92,10 @@ def is_single_column(parts: Parts, options: Options) -> bool:
 def remap_column(parts: Parts, options: Options) -> Any:
     """Put data that has no horizontal axis on new levels."""
     require_levels(parts, options)
-    nowhere, staying = Horizontal((), (), cast(Any, None)), cast(Recipe, _Staying())
+    column = SingleColumn()
+    nowhere, staying = Horizontal((), (), column), methods.recipe(column, column, "auto", True)
     planned, dropped = _plan(parts, [nowhere], lambda *_: staying, options)
     return _run(parts, planned, dropped, (), {}, {}, options)
-
-
-class _Staying:
-    """The recipe of a single column, which goes nowhere."""
-
-    token = method = "none"
-    n_source, has_whole_globe = 1, True
-    target = SimpleNamespace(shape=())
 
 
 def _plan(
@@ -121,7 +116,7 @@ def _plan(
         continuous = methods.is_continuous(variable)
         method = methods.requested(options.method, parts.name_of(key), continuous, alone=key == _VALUES)
         recipe = recipe_for(on[0], method, continuous)
-        field = Field(key, conventions.decoded(variable, recipe), on[0], recipe)
+        field = Field(key, packing.decoded(variable, recipe), on[0], recipe)
         planned.append(planning.with_levels(field, columns, parts.name_of) if columns else field)
     if columns:
         # A profile with no horizontal axis comes through, and keeps its levels' labels.
@@ -151,10 +146,8 @@ def _run(
     results = values.remap(fields, options)
     for key, field in planned.items():
         # New levels and turning may leave the range.
-        keeps_range = field.is_plain and conventions.is_within_packing(parts.variables[key])
-        attrs, encoding = conventions.result_metadata(
-            field.variable, field.recipe, dropped, "area" in cells, keeps_range
-        )
+        keeps_range = field.is_plain and packing.is_within_packing(parts.variables[key])
+        attrs, encoding = packing.result_metadata(field.variable, field.recipe, dropped, "area" in cells, keeps_range)
         dims = field.around(list(field.new_sizes), target_dims)
         kept[key] = xr.Variable(dims, results[key], attrs, encoding)
         if not field.is_plain:

@@ -15,16 +15,17 @@ from dask.utils import parse_bytes
 
 from remapgpu.engines import dispatch
 from remapgpu.engines.arrays import as_array, is_on_device, module_of, to_host
+from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import targets
 from remapgpu.grids.frames import Frames
-from remapgpu.labeled import blocks, truncation
+from remapgpu.labeled import blocks
 from remapgpu.labeled.columns import Term
 from remapgpu.labeled.coordinates import is_chunked
 from remapgpu.labeled.fields import Field, inputs
 from remapgpu.labeled.options import Options
 from remapgpu.runtime import cache, threads
 from remapgpu.runtime.slabs import slab_shape
-from remapgpu.vertical.columns import Search
+from remapgpu.steps.vertical.columns import Search
 from remapgpu.weights.recipe import Recipe
 
 Chunks = dict[Hashable, tuple[int, ...]]

@@ -12,11 +12,12 @@ import xarray as xr
 
 from remapgpu.engines.arrays import to_host
 from remapgpu.errors import GridError
+from remapgpu.formats import gridfiles, packing
 from remapgpu.grids import detect, names
 from remapgpu.grids.detect import Source
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.mesh import Mesh
-from remapgpu.labeled import conventions, coordinates, gridfiles
+from remapgpu.labeled import coordinates
 from remapgpu.labeled.coordinates import Variables, named
 
 _MODEL_AXES = re.compile(r"ncol(_.*)?", re.IGNORECASE)
@@ -165,7 +166,7 @@ def _by_coordinates(variables: Variables, pairs: list[tuple[Hashable, ...]], sou
 
 
 def _detected(variables: Variables, pair: tuple[Hashable, ...], source: Source | None) -> Horizontal:
-    whole = [conventions.decoded(variables[name]) for name in pair]
+    whole = [packing.decoded(variables[name]) for name in pair]
     axes = coordinates.without_repeats(whole)
     singles = [
         dim

@@ -6,7 +6,7 @@ import numpy as np
 
 from remapgpu.engines.arrays import to_host
 from remapgpu.engines.ops import LEAST_FILL
-from remapgpu.labeled import conventions
+from remapgpu.formats import packing
 from remapgpu.labeled.coordinates import Variables, is_chunked
 
 
@@ -20,7 +20,7 @@ class LevelOrder:
             return name in variables and variables[name].dims == (dim,) and variables[name].dtype.kind in "fiu"
 
         def read(name: Hashable) -> np.ndarray:
-            each = conventions.decoded(variables[name])
+            each = packing.decoded(variables[name])
             return to_host(each.values if is_chunked(each) else each.data).astype("f8")
 
         label = next(filter(usable, labels), None)

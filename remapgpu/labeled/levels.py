@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.errors import RemapError
-from remapgpu.vertical.ecmwf import GRAVITY
+from remapgpu.steps.vertical.ecmwf import GRAVITY
 
 KEYWORDS = ("plev", "z", "z_reference")
 

@@ -12,17 +12,17 @@ import xarray as xr
 from remapgpu.engines import linear
 from remapgpu.engines.arrays import to_host
 from remapgpu.errors import GridError, RemapError
-from remapgpu.grids.areas import column_areas
+from remapgpu.formats.maps.read import read_map
+from remapgpu.formats.maps.write import write_map
+from remapgpu.formats.netcdf import truncation
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.targets import PlanePoints, Points, Rectilinear
-from remapgpu.labeled import coordinates, horizontal, truncation
+from remapgpu.grids.targets import PlanePoints, Rectilinear
+from remapgpu.labeled import coordinates, horizontal
 from remapgpu.labeled.coordinates import Variables
 from remapgpu.labeled.horizontal import Horizontal
 from remapgpu.labeled.options import Options
 from remapgpu.labeled.targets import LabeledTarget, described
-from remapgpu.weights.mapfile.model import MapFile, MapSource
-from remapgpu.weights.mapfile.read import read_map
-from remapgpu.weights.mapfile.write import write_map
+from remapgpu.weights.offline import MapFile, MapSource
 from remapgpu.weights.recipe import Recipe
 
 
@@ -34,7 +34,7 @@ class MapTarget(LabeledTarget):
 
     @classmethod
     def of(cls, offline: MapFile) -> "MapTarget":
-        target = offline.recipe.target
+        target = offline.target
         labels: dict[Hashable, xr.Variable]
         if isinstance(target, Rectilinear):
             dims: tuple[str, ...] = ("lat", "lon")
@@ -108,9 +108,5 @@ def export(path: str | os.PathLike, grid: Grid, recipe: Recipe, imported: MapFil
     if path.is_dir() or not path.parent.is_dir():
         raise RemapError(f"The map can't be written to {path}. Pass a file's name, in a folder that exists.")
     matrix = linear.as_matrix(recipe, min_valid)
-    if imported:
-        source, areas = imported.source, imported.target_areas
-    else:
-        source = MapSource(grid.name, grid.size, Points(*grid.coordinates()), column_areas(grid))
-        areas = target.areas().ravel() if isinstance(target, Rectilinear) and target.has_cells else None
-    write_map(path, matrix, recipe.method, source, target, areas)
+    areas = imported.target_areas if imported else target.areas()
+    write_map(path, matrix, recipe.method, grid, target, None if areas is None else areas.ravel())

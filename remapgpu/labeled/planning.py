@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from remapgpu.errors import RemapError
+from remapgpu.formats import packing
 from remapgpu.grids.frames import Frames
-from remapgpu.grids.targets import Points, Rectilinear
-from remapgpu.labeled import conventions, methods, underground, vectors
+from remapgpu.labeled import methods, underground, vectors
 from remapgpu.labeled.columns import Columns
 from remapgpu.labeled.coordinates import Variables
 from remapgpu.labeled.fields import Field
@@ -22,7 +22,7 @@ def with_levels(field: Field, columns: Columns, name_of: NameOf) -> Field:
         return field
     if variable.dtype.kind not in "fiub":
         raise RemapError(f"{name!r} holds {variable.dtype}, which can't be put on new levels. Drop it first.")
-    continuous, variable = methods.is_continuous(variable), columns.in_order(conventions.decoded(variable))
+    continuous, variable = methods.is_continuous(variable), columns.in_order(packing.decoded(variable))
     below = underground.find(columns, field.name, name, column)
     # A field that is fixed in time still moves on pressure levels.
     terms = *column.terms, *(below.terms if below else ())
@@ -38,17 +38,17 @@ def with_vectors(fields: list[Field], variables: Variables, options: Options, na
     for vector in vectors.find(variables, options, name_of):
         members = [by_name[name] for name in vector.names if name in by_name]
         # The nearest value is promised bit for bit.
-        if len(members) < len(vector.names) or any(each.recipe.method == "nearest" for each in members):
+        if len(members) < len(vector.names) or any(each.recipe.method.picks for each in members):
             continue
         east, north = members[0], members[-1]
         on, target = east.horizontal, east.recipe.target
         # On a plane, east never turns.
-        if not isinstance(target, Points | Rectilinear):
+        if not target.on_sphere:
             continue
         if east.recipe.token != north.recipe.token:
             raise RemapError(
-                f"{east.name!r} and {north.name!r} are one vector, but their methods are {east.recipe.method!r} and "
-                f"{north.recipe.method!r}. Give both the same, or pass vectors=False."
+                f"{east.name!r} and {north.name!r} are one vector, with the methods {east.recipe.method.name!r} and "
+                f"{north.recipe.method.name!r}. Give both the same, or pass vectors=False."
             )
         if on not in frames:
             frames[on] = Frames(on.grid, target, vectors.pole_meridians(variables, on.dims))

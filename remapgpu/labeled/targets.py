@@ -11,6 +11,7 @@ from remapgpu.errors import RemapError
 from remapgpu.grids import targets
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.plane import Plane
+from remapgpu.grids.protocols import Target
 from remapgpu.labeled.coordinates import named
 
 KEYWORDS = ("lat", "lon", "x", "y")
@@ -25,7 +26,7 @@ _ATTRIBUTES = {
 
 @dataclass(frozen=True, eq=False)
 class LabeledTarget:
-    target: targets.Target
+    target: Target
     dims: tuple[Hashable, ...]
     labels: dict[Hashable, xr.Variable]
     """Its own coordinates, and any that came with its points, such as station names."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import xarray as xr
 
 from remapgpu.errors import RemapError
-from remapgpu.labeled import conventions
+from remapgpu.formats import packing
 from remapgpu.labeled.columns import SURFACE_HEIGHT, SURFACE_PRESSURE, Column, Columns, Term, matches
-from remapgpu.vertical.ecmwf import Quantity
+from remapgpu.steps.vertical.ecmwf import Quantity
 
 _TEMPERATURE = r"t(_d|_\d.*)?|t_mid|ta|state_t|temp(erature)?", "air_temperature"
 _HEIGHT = r"z3(_d|_\d.*)?|z_(c|f|mid|int)|zg?|(phi|geopotential)_(mid|int)", "altitude|geopotential(_height)?"
@@ -48,7 +48,7 @@ def find(columns: Columns, key: Hashable, name: Hashable, column: Column) -> Und
         )
     its = columns.of(temperatures[0], temperature.dims)
     assert its is not None
-    terms = Term(temperatures[0], conventions.decoded(temperature)).ends(its.dim), pressure, height
+    terms = Term(temperatures[0], packing.decoded(temperature)).ends(its.dim), pressure, height
     unit = 1.0 if is_temperature else columns.term(key, pressure=False).factor
     return Underground(
         Quantity(

@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-_LAYERS = "runtime", "grids", "weights", "engines", "vertical", "labeled", "files"
+_LAYERS = "runtime", "grids", "weights", "engines", "steps", "formats"
 
 
 @cache

@@ -13,8 +13,8 @@ import numpy as np
 
 from remapgpu.grids import sphere
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.protocols import Target
 from remapgpu.grids.sphere import dot, minus, row, triple
-from remapgpu.grids.targets import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.model import ABSENT, Weights

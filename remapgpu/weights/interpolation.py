@@ -10,33 +10,22 @@ from functools import cache
 
 import numpy as np
 
-from remapgpu.errors import RemapError
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.mesh import Location
-from remapgpu.grids.targets import Target
+from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights import cells
 from remapgpu.weights.model import ABSENT, SPARE_WIDTH, Operation, Spare, Weights
 
 
-def check_method(grid: Grid, method: str) -> None:
-    if grid.quadrature.kind == "cells" and method in ("spectral", "bounded"):
-        raise RemapError(
-            f"The {method} method evaluates an element's polynomial, but {grid.name} holds means over cells, "
-            "which define none. Use 'conservative', 'bilinear' or 'nearest', or leave method= out."
-        )
-
-
 def spectral(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
-    check_method(grid, "spectral")
     found = grid.mesh.locate(target.positions())
     values = _polynomial(grid, found, dtype)
     return Weights.fixed_width(grid.size, target.shape, Operation.SUM, grid.table(), values, found.element)
 
 
 def bounded(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
-    check_method(grid, "bounded")
     found, stencils = grid.mesh.locate(target.positions()), grid.table()
     values = _polynomial(grid, found, dtype)
     spare = _surrounding(grid, found, dtype, reach=grid.quadrature.points[-1])

@@ -6,7 +6,7 @@ import numpy as np
 
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.match import nearest_nodes
-from remapgpu.grids.targets import Target
+from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.weights.model import ABSENT, Operation, Weights
 

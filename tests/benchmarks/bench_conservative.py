@@ -13,11 +13,12 @@ import numpy as np
 
 import remapgpu
 from remapgpu.engines.cpu.engine import empty
+from remapgpu.formats.maps.read import read_map
 from remapgpu.grids import Grid, targets
 from remapgpu.grids.quadrature import NP4
 from remapgpu.runtime import cache, threads
-from remapgpu.weights.mapfile.read import read_map
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.methods import MAP_FILE, METHODS
+from remapgpu.weights.recipe import Recipe
 from tests.benchmarks.cases import main_case
 from tests.benchmarks.harness import WORKLOADS, csr_matrix, faster, in_new_process, row, seconds, skipped, under, within
 from tests.grids.meshes import refined, subdivided
@@ -52,7 +53,9 @@ TEMPEST = {
 def with_map(case, path, backend):
     """Like `Case.prepare`, for the map at `path`."""
     values = case.prepare(backend)[1]
-    return remapgpu.Remapper(cube(case.ne), weights=path, backend=backend), values, csr_matrix(read_map(path).recipe)
+    offline = read_map(path)
+    matrix = csr_matrix(Recipe(offline.source, offline.target, MAP_FILE))
+    return remapgpu.Remapper(cube(case.ne), weights=path, backend=backend), values, matrix
 
 
 def applications(backend):
@@ -109,7 +112,7 @@ def against_tempest(name):
 def refined_mesh():
     def weights(grid):
         cache.shared.clear()
-        return MethodRecipe(grid, targets.global_grid(0.25), "conservative").build(np.dtype("f4"))
+        return Recipe(grid, targets.global_grid(0.25), METHODS["conservative"]).build(np.dtype("f4"))
 
     mesh = subdivided(refined(4), 13)
     ours, uniform = seconds(lambda: weights(Grid(mesh, NP4)), lambda: weights(cube(WORKLOADS["B"].ne)), repeats=3)

@@ -7,7 +7,8 @@ import numpy as np
 from cupyx.scipy.sparse import csr_matrix
 
 from remapgpu.engines.cuda.compiler import cuda
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.methods import METHODS
+from remapgpu.weights.recipe import Recipe
 from tests.benchmarks.cases import main_case
 from tests.benchmarks.harness import LEVELS, WORKLOADS, device_copy_seconds, device_seconds, faster, within
 
@@ -25,7 +26,7 @@ def plain(result, nodes, element, weights):
 
 
 def plain_seconds(remapper, case, values):
-    weights = MethodRecipe(remapper.source, case.target, "spectral").build(np.dtype("float32"))
+    weights = Recipe(remapper.source, case.target, METHODS["spectral"]).build(np.dtype("float32"))
     nodes = values[:, :, cupy.asarray(weights.columns.reshape(-1, 16))].transpose(0, 2, 3, 1).copy()
     result = cupy.empty((len(values), LEVELS, weights.n_target), "float32")
     arrays = result, nodes, cupy.asarray(weights.stencil), cupy.asarray(weights.values.reshape(-1, 16).T.copy())

@@ -6,7 +6,8 @@ import numpy as np
 
 import remapgpu
 from remapgpu.grids import targets
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.methods import METHODS
+from remapgpu.weights.recipe import Recipe
 from tests.benchmarks.harness import LEVELS, csr_matrix, random_values, row
 from tests.support import cube
 
@@ -31,7 +32,7 @@ class Case(NamedTuple):
         if self.missing is not None:
             values[np.random.default_rng(1).random(values.shape, "float32") < 0.1] = self.missing
         linear = "spectral" if self.method == "bounded" else self.method
-        matrix = csr_matrix(MethodRecipe(grid, self.target, linear), self.dtype)
+        matrix = csr_matrix(Recipe(grid, self.target, METHODS[linear]), self.dtype)
         return make(grid, method=self.method, backend=backend, **where), values, matrix
 
     @property

@@ -11,8 +11,9 @@ from remapgpu.engines.arrays import to_host
 from remapgpu.engines.pairs import Pair
 from remapgpu.grids import targets
 from remapgpu.runtime.cache import token
+from remapgpu.weights.methods import MAP_FILE, METHODS
 from remapgpu.weights.model import ABSENT, Operation, Weights
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.support import cube, noise
 
 FILLS = [1e20, 1e30, 1e36, 3.4028236e33, 9.969209968386869e36]
@@ -21,8 +22,8 @@ FILLS = [1e20, 1e30, 1e36, 3.4028236e33, 9.969209968386869e36]
 @dataclass
 class GivenWeights:
     weights: Weights
-    method = "given"
-    has_whole_globe = False
+    method = MAP_FILE
+    source = SimpleNamespace(covers_globe=False)
 
     def __post_init__(self):
         self.n_source, self.target = self.weights.n_source, SimpleNamespace(shape=self.weights.target_shape)
@@ -33,7 +34,7 @@ class GivenWeights:
 
 
 def interpolation(method, ne, nq, shape):
-    return MethodRecipe(cube(ne, nq), targets.global_grid(shape), method)
+    return Recipe(cube(ne, nq), targets.global_grid(shape), METHODS[method])
 
 
 def ragged(n_source, shape, density, operation=Operation.SUM):

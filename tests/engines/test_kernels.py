@@ -8,8 +8,9 @@ import pytest
 
 from remapgpu.engines import dispatch
 from remapgpu.grids import targets
+from remapgpu.weights.methods import METHODS
 from remapgpu.weights.model import ABSENT, Operation
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.engines.reference import (
     FILLS,
     GivenWeights,
@@ -49,7 +50,7 @@ CASES = {
     "Nq 8": (interpolation("bounded", 3, 8, (37, 75)), (19,), (), "float64"),
     "Nq 7": (interpolation("bounded", 3, 7, (37, 75)), (19,), (), "float32"),
     "Nq 6, level-last": (interpolation("bounded", 3, 6, (37, 75)), (2,), (21,), "float32"),
-    "scattered points": (MethodRecipe(cube(6), SCATTERED, "bounded"), (19,), (), "float32"),
+    "scattered points": (Recipe(cube(6), SCATTERED, METHODS["bounded"]), (19,), (), "float32"),
     "ragged, with uncovered targets": (ragged(300, (20, 33), 0.03, Operation.CLIPPED_SUM), (19,), (), "float32"),
     "ragged means": (ragged(300, (20, 33), 0.03, Operation.MEAN), (19,), (), "float32"),
     "means, one of them wide": (with_one_wide_stencil(300, 700, Operation.MEAN), (19,), (), "float32"),

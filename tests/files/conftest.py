@@ -1,6 +1,6 @@
 import pytest
 
-from remapgpu.files import slabs
+from remapgpu.batch import slabs
 
 
 @pytest.fixture

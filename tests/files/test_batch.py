@@ -9,7 +9,7 @@ import pytest
 import remapgpu
 from remapgpu import ConversionError, RemapError
 from remapgpu.runtime import cache
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.files.histories import assert_matches_accessor, assert_same_values, history, load, write
 
 
@@ -33,8 +33,8 @@ def test_files_folders_and_patterns(inputs):
 
 def test_weights_are_built_once_for_each_grid(monkeypatch):
     write(Path("run/c.nc"), history(ne=4))
-    built, build = [], MethodRecipe.build
-    monkeypatch.setattr(MethodRecipe, "build", lambda self, dtype: built.append(self.grid.size) or build(self, dtype))
+    built, build = [], Recipe.build
+    monkeypatch.setattr(Recipe, "build", lambda self, dtype: built.append(self.source.size) or build(self, dtype))
     cache.shared.clear()
     remapgpu.convert("run", "out", vars=["T", "TS"])
     assert sorted(built) == [488, 866]

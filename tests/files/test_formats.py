@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import remapgpu
-from remapgpu.files import classic
-from remapgpu.files.model import Group, Stored
+from remapgpu.formats.netcdf import classic
+from remapgpu.formats.netcdf.model import Group, Stored
 from tests.files.histories import assert_matches_accessor, assert_same_values, history, load, raw, write
 from tests.support import shared_file
 
@@ -272,7 +272,7 @@ def test_real_files_convert_with_no_option(tmp_path, name):
 
 
 def test_a_checkpoint_becomes_a_netcdf_file(tmp_path):
-    from remapgpu.files.climacore import ClimaCoreBackend
+    from remapgpu.formats.climacore import ClimaCoreBackend
 
     path = shared_file("climacore/checkpoint_topo_deep.hdf5")
     remapgpu.convert(path, tmp_path)

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import remapgpu
-from remapgpu.files.climacore import ClimaCoreBackend
+from remapgpu.formats.climacore import ClimaCoreBackend
 from tests.files.histories import assert_matches_accessor, assert_same_values, history, load, raw, write
 from tests.support import shared_file
 

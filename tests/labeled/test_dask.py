@@ -14,7 +14,7 @@ import remapgpu
 from remapgpu.engines.arrays import is_on_device
 from remapgpu.labeled import coordinates
 from remapgpu.runtime import cache, threads
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.files.histories import assert_same_values
 from tests.labeled.jobs import KINDS, Watched, history, job
 from tests.support import ROOT, cube, has_gpu, noise, on_grid
@@ -140,8 +140,8 @@ def test_tokens_differ_when_any_option_does():
 
 
 def test_many_threads_build_the_weights_once_and_start_no_more_threads(monkeypatch):
-    build, allowed = MethodRecipe.build, []
-    monkeypatch.setattr(MethodRecipe, "build", lambda *given: allowed.append(threads.count()) or build(*given))
+    build, allowed = Recipe.build, []
+    monkeypatch.setattr(Recipe, "build", lambda *given: allowed.append(threads.count()) or build(*given))
     cache.shared.clear()
     result = zeros(8).remap.to_grid(1)
     assert allowed == []

@@ -9,7 +9,7 @@ import xarray as xr
 
 import remapgpu
 from remapgpu.runtime import cache
-from remapgpu.weights.recipe import MethodRecipe
+from remapgpu.weights.recipe import Recipe
 from tests.files.histories import assert_same_values, write
 from tests.labeled.jobs import KINDS, history, job
 
@@ -44,7 +44,7 @@ def test_every_scheduler_gives_the_threaded_result(scheduler, request, tmp_path)
 
 def test_each_worker_builds_the_weights_once(client, tmp_path):
     def note_builds():
-        build = MethodRecipe.build
+        build = Recipe.build
 
         def noted(recipe, dtype):
             if recipe.target.shape == (77, 154):
@@ -52,7 +52,7 @@ def test_each_worker_builds_the_weights_once(client, tmp_path):
                     print(os.getpid(), file=file)
             return build(recipe, dtype)
 
-        MethodRecipe.build = noted
+        Recipe.build = noted
 
     client.run(note_builds)
     result = history(times=8).chunk(time=1).remap.to_grid((77, 154))

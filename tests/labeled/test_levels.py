@@ -6,7 +6,7 @@ import xarray as xr
 
 import remapgpu
 from remapgpu import RemapError
-from remapgpu.files.climacore.backend import ClimaCoreBackend
+from remapgpu.formats.climacore.backend import ClimaCoreBackend
 from remapgpu.labeled import blocks, values
 from remapgpu.labeled.needs import needs
 from remapgpu.labeled.options import Options

@@ -6,7 +6,7 @@ import pytest
 from remapgpu import RemapError, Remapper
 from remapgpu.grids import CubedSphere, Grid, Plane, Quadrature, cube, sphere, targets
 from remapgpu.grids.quadrature import NP4
-from remapgpu.weights.recipe import BUILDERS
+from remapgpu.weights.methods import METHODS
 from tests.grids.meshes import refined, scattered, subdivided
 from tests.support import noise, relative_l2, y22
 
@@ -15,7 +15,7 @@ GL3 = Quadrature("gauss", 3)
 
 
 def matrix(method, grid, points=POINTS):
-    return BUILDERS[method](grid, targets.points(*sphere.to_degrees(points)), np.dtype(float)).to_matrix()
+    return METHODS[method].build(grid, targets.points(*sphere.to_degrees(points)), np.dtype(float)).to_matrix()
 
 
 def at_points(method, grid, values):
@@ -134,7 +134,7 @@ def test_cells_are_continuous_across_every_edge_and_corner(grid):
 @pytest.mark.parametrize("method", ["spectral", "bounded"])
 def test_cells_have_no_polynomial(method):
     with pytest.raises(RemapError, match=r"means over cells.*'conservative', 'bilinear'"):
-        matrix(method, CELLS[0])
+        METHODS[method].check(CELLS[0], targets.global_grid(30))
 
 
 @pytest.mark.parametrize("grid", [Grid(refined(), NP4), Grid(CubedSphere(3), GL3), CELLS[0], CELLS[3]], ids=repr)

@@ -12,7 +12,8 @@ import numpy as np
 from remapgpu.errors import RemapError
 from remapgpu.grids import areas
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.targets import Rectilinear, Target
+from remapgpu.grids.protocols import Target
+from remapgpu.grids.targets import Rectilinear
 from remapgpu.runtime import threads
 from remapgpu.weights.conservative import blend, overlap
 from remapgpu.weights.conservative.graticule import Graticule
@@ -32,7 +33,7 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
     matrix.sort_indices()
     # Where a regional source leaves part of a cell bare, that part counts as missing data does.
-    covered, whole = matrix.sum(axis=1), cells.areas().ravel()
+    covered, whole = matrix.sum(axis=1), np.ravel(cells.areas())
     whole = np.where(covered < (1 - _UNCOVERED) * whole, whole, covered)
     matrix.data = (matrix.data / np.repeat(whole, np.diff(matrix.indptr))).astype(dtype, copy=False)
     uncovered = (whole - covered) / np.maximum(whole, np.finfo(float).tiny)

@@ -1,0 +1,1 @@
+"""Many files: paths, scheduling, resuming and outcomes."""

@@ -1,0 +1,142 @@
+"""Convert files on a pool of threads. Each thread takes a slab all the way from the input to the output."""
+
+import errno
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from remapgpu.batch import paths
+from remapgpu.batch.groups import GroupPlan
+from remapgpu.batch.outputs import FilePlan, plan_file
+from remapgpu.batch.settings import Settings
+from remapgpu.batch.slabs import Piece
+from remapgpu.errors import RemapError
+from remapgpu.formats.netcdf import classic
+from remapgpu.formats.netcdf.inputs import open_input
+from remapgpu.formats.netcdf.model import Sinks
+from remapgpu.runtime import memory, threads
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input."""
+
+    input: Path
+    output: Path
+    status: Literal["converted", "skipped", "planned", "failed"]
+    message: str = ""
+    """What was done, or why it failed."""
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Request:
+    input: Path
+    output: Path
+    settings: Settings
+    overwrite: bool
+    dry_run: bool
+
+
+class Converter:
+    """A thread a file while there are files to start, since writers to one file wait for each other. Then they help."""
+
+    def __init__(self, jobs: int, on_progress: Callable[[Path, float], None] = lambda path, share: None) -> None:
+        self._jobs, self._on_progress = jobs, on_progress
+        self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="remapgpu-file")
+        self._stopping = threading.Event()
+        self._unfinished = 1
+        self._seen: set[str] = set()
+        self._room, self._held = threading.Condition(), 0
+
+    def convert_all(self, requests: Sequence[Request]) -> Generator[Outcome, None, None]:
+        """If this is closed early, conversions end after the slabs in hand, and remove what they have written."""
+        self._unfinished = len(requests)
+        try:
+            for future in as_completed([self._pool.submit(self.convert, request) for request in requests]):
+                self._unfinished -= 1
+                yield future.result()
+        finally:
+            self._stopping.set()
+            self._pool.shutdown(cancel_futures=True)
+
+    def convert(self, request: Request) -> Outcome:
+        """One bad file never stops a batch, so every failure is an outcome."""
+        start, names = time.perf_counter(), (request.input, request.output)
+        try:
+            with open_input(request.input) as opened:
+                plan = plan_file(opened, request.settings)
+                if not request.dry_run:
+                    self._write(plan, request)
+        except Exception as error:
+            return Outcome(*names, "failed", explain(error))
+        status: Literal["planned", "converted"] = "planned" if request.dry_run else "converted"
+        return Outcome(*names, status, plan.summary, tuple(plan.notes), time.perf_counter() - start)
+
+    def _write(self, plan: FilePlan, request: Request) -> None:
+        create = classic.create
+        if plan.data_model not in classic.VERSIONS:
+            from remapgpu.formats.netcdf.hdf5 import create
+        work = [(group, piece) for group in plan.plans for piece in group.pieces()]
+        memory.require(max((piece.nbytes for _, piece in work), default=0), "One slab", "Choose a coarser target.")
+        with paths.whole_or_nothing(request.output, request.overwrite) as temporary:
+            try:
+                with create(temporary, plan.groups, plan.data_model) as sinks:
+                    self._run_all(work, sinks, request.input)
+            except (OSError, RuntimeError) as error:
+                # The netCDF library reports a full disk as "HDF error".
+                if shutil.disk_usage(temporary.parent).free < 1 << 20:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(request.output)) from error
+                raise
+
+    def _run_all(self, work: list[tuple[GroupPlan, Piece]], sinks: Sinks, path: Path) -> None:
+        total, count = sum(piece.nbytes for _, piece in work), len(work)
+
+        def run(item: tuple[GroupPlan, Piece], alone: bool = False) -> None:
+            group, piece = item
+            if self._stopping.is_set():
+                raise CancelledError
+            self._reserve(piece.nbytes)
+            try:
+                with threads.limit(self._jobs if alone else max(self._jobs // (count * self._unfinished), 1)):
+                    group.run(piece, sinks)
+            finally:
+                self._reserve(-piece.nbytes)
+            self._on_progress(path, piece.nbytes / total)
+
+        if work and (grid := work[0][0].remapper.source.token) not in self._seen:
+            # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
+            self._seen.add(grid)
+            run(work.pop(0), alone=True)
+        threads.share(run, work, self._pool, self._jobs)
+
+    def _reserve(self, size: int) -> None:
+        """Where slabs can't be made small, fewer run at once."""
+        with self._room:
+            self._room.wait_for(lambda: size < 0 or not self._held or self._held + size <= memory.total_bytes() // 4)
+            self._held += size
+            self._room.notify_all()
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, RemapError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{os.strerror(error.errno)}. Make room, and run again with --skip-existing."
+    if isinstance(error, OSError) and error.errno == errno.EFBIG:
+        return "The output is larger than this file system or `ulimit -f` allows. Raise the limit, or write less."
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
+    return f"{type(error).__name__}: {error}"
+
+
+def convert_on_worker(request: Request) -> Outcome:
+    """One file as a task of a Dask cluster, which has its own thread for each core."""
+    return Converter(jobs=1).convert(request)

@@ -1,0 +1,177 @@
+"""`remapgpu.convert`: many files, on this machine's threads or on a Dask cluster."""
+
+import os
+import reprlib
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from remapgpu.batch import paths
+from remapgpu.batch.conversion import Converter, Outcome, Request, convert_on_worker, explain
+from remapgpu.batch.paths import PathLike
+from remapgpu.batch.settings import Settings, check_range, named_files, resolved
+from remapgpu.engines import choice
+from remapgpu.errors import RemapError
+from remapgpu.runtime import threads
+
+
+class ConversionError(RemapError):
+    """Some files failed. The others were converted, and `outcomes` tells of them all."""
+
+    def __init__(self, message: str, outcomes: Sequence[Outcome] = ()) -> None:
+        super().__init__(message)
+        self.outcomes = list(outcomes)
+
+
+class Observer:
+    """Is told how a batch is going. This one says nothing."""
+
+    def started(self, inputs: list[Path]) -> None:
+        """The batch has passed its checks."""
+
+    def advanced(self, path: Path, share: float) -> None:
+        """A further share of a file is written. This comes from any thread."""
+
+    def finished(self, outcome: Outcome) -> None:
+        """A file is done with."""
+
+
+def convert(
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    grid: Any = None,
+    *,
+    points: bool = False,
+    vars: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] = (),
+    format: str | None = None,
+    deflate: int | None = None,
+    significant_digits: int | None = None,
+    jobs: int | None = None,
+    overwrite: bool = False,
+    skip_existing: bool = False,
+    dry_run: bool = False,
+    scheduler: str | None = None,
+    observer: Observer | None = None,
+    command: str | None = None,
+    **keywords: Any,
+) -> list[Outcome]:
+    """Remap netCDF files or ClimaCore checkpoints to netCDF files, as `remapgpu convert` does.
+
+    Parameters
+    ----------
+    inputs
+        Files, folders and patterns.
+    output
+        A file, or a folder in which each output takes its input's name.
+    grid, **keywords
+        The target and the options, as for `ds.remap.to_grid`. `grid` may also be the path of a lat-lon file.
+    points
+        Take `lat` and `lon` as points, as `ds.remap.to_points` does.
+    vars, exclude
+        The only fields to write, and variables to leave out.
+    format : {"netcdf4", "netcdf4-classic", "classic", "64bit-offset", "64bit-data"}, optional
+    deflate : int from 0 to 9, optional
+        Both are the input's by default.
+    significant_digits
+        Round the fields, with loss, so that they compress better.
+    jobs
+        The threads to use. By default, one for each core.
+    overwrite, skip_existing
+        What to do about an output that exists. By default that file fails.
+    dry_run
+        Check and plan every file, and write nothing.
+    scheduler
+        The address of a Dask scheduler, whose workers then take a file each.
+    observer, command
+        What to tell of progress, and the line for the history attribute.
+
+    Returns
+    -------
+    An outcome for each input, in their order. If any failed, ConversionError is raised once the rest are done.
+
+    Examples
+    --------
+    >>> remapgpu.convert("run/*.eam.h0.*.nc", "latlon/", 0.5, deflate=1, skip_existing=True)
+    """
+    if overwrite and skip_existing:
+        raise RemapError("Existing outputs can be overwritten or skipped, not both. Pass one of the two options.")
+    check_range("jobs", jobs, 1, 4096)
+    keywords = keywords if grid is None else {"grid": grid} | keywords
+    settings = Settings(
+        resolved(keywords),
+        *(points, None if vars is None else _names(vars), _names(exclude), format, deflate, significant_digits),
+        command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
+    )
+    if scheduler is None:
+        choice.choose(keywords.get("backend", "auto"), [])
+    found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    pairs = paths.pair(found, output, named_files(keywords).values())
+    requests = [Request(*pair, settings, overwrite, dry_run) for pair in pairs]
+    outcomes = _run(requests, skip_existing, jobs or threads.count(), scheduler, observer or Observer())
+    if failures := [f"{each.input}: {each.message}" for each in outcomes if each.status == "failed"]:
+        raise ConversionError("\n".join([f"{len(failures)} of {len(outcomes)} files failed.", *failures]), outcomes)
+    return outcomes
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _run(
+    requests: list[Request], skip_existing: bool, jobs: int, scheduler: str | None, observer: Observer
+) -> list[Outcome]:
+    if not requests[0].dry_run:
+        paths.clear_leftovers(request.output for request in requests)
+    outcomes = {each.input: outcome for each in requests if (outcome := _settled(each, skip_existing))}
+    pending = [request for request in requests if request.input not in outcomes]
+    observer.started([request.input for request in pending])
+    for outcome in outcomes.values():
+        observer.finished(outcome)
+    run = (
+        Converter(jobs, observer.advanced).convert_all(pending)
+        if scheduler is None
+        else _on_cluster(pending, scheduler)
+    )
+    with closing(run):
+        for outcome in run:
+            outcomes[outcome.input] = outcome
+            observer.finished(outcome)
+    return [outcomes[request.input] for request in requests]
+
+
+def _settled(request: Request, skip_existing: bool) -> Outcome | None:
+    """The outcome of a file whose output is in the way."""
+    if skip_existing and request.output.exists():
+        return Outcome(request.input, request.output, "skipped", "the output exists")
+    try:
+        if not request.overwrite:
+            paths.require_absent(request.output)
+    except RemapError as error:
+        return Outcome(request.input, request.output, "failed", f"{error} To resume a job, pass --skip-existing.")
+    return None
+
+
+def _on_cluster(requests: list[Request], address: str) -> Generator[Outcome, None, None]:
+    try:
+        import distributed
+    except ImportError:
+        raise RemapError('A scheduler needs the distributed package: pip install ".[distributed]".') from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RemapError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
+    with client:
+        # Workers have their own working folders.
+        sent = [replace(each, input=each.input.absolute(), output=each.output.absolute()) for each in requests]
+        futures = dict(zip(client.map(convert_on_worker, sent, pure=False), requests, strict=True))
+        for future in distributed.as_completed(futures, loop=client.loop):
+            request = futures[future]
+            try:
+                yield replace(future.result(), input=request.input, output=request.output)
+            except Exception as error:
+                yield Outcome(request.input, request.output, "failed", explain(error))
+    # A worker that was killed leaves its file behind, and another has since done the work.
+    paths.clear_leftovers(request.output for request in requests if not request.dry_run)

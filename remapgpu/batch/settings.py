@@ -1,0 +1,89 @@
+"""What to do to each file, checked once before any is touched."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from remapgpu.errors import RemapError
+from remapgpu.formats.netcdf import truncation
+from remapgpu.formats.netcdf.model import Group
+from remapgpu.labeled import methods, targets
+from remapgpu.labeled.coordinates import named
+from remapgpu.labeled.options import Options, check_choice
+
+FORMATS = {
+    "netcdf4": "NETCDF4",
+    "netcdf4-classic": "NETCDF4_CLASSIC",
+    "classic": "NETCDF3_CLASSIC",
+    "64bit-offset": "NETCDF3_64BIT_OFFSET",
+    "64bit-data": "NETCDF3_64BIT_DATA",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    """The target and the options, as the accessor takes them."""
+    points: bool = False
+    variables: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    format: str | None = None
+    deflate: int | None = None
+    significant_digits: int | None = None
+    command: str = "remapgpu.convert"
+    """For the history attribute."""
+
+    def __post_init__(self) -> None:
+        options = {name: value for name, value in self.keywords.items() if name not in ("grid", *targets.KEYWORDS)}
+        methods.check(Options.from_keywords(options).method)
+        check_choice("format", self.format, (None, *FORMATS))
+        check_range("deflate", self.deflate, 0, 9)
+        check_range("significant_digits", self.significant_digits, 1, 15)
+        if both := set(self.variables or ()) & set(self.exclude):
+            raise RemapError(f"{both.pop()!r} is both asked for and excluded. Name it once.")
+        if self.points and "grid" in self.keywords:
+            raise RemapError("Points are given by lat and lon, not by a grid. Pass one or the other.")
+        if self.deflate and self.format and not self.format.startswith("netcdf4"):
+            raise RemapError(f"The {self.format} format can't be compressed. Choose netcdf4, or leave out deflate.")
+
+    def kept(self, group: Group) -> list[str]:
+        return [name for name in group.variables if group.spellings(name).isdisjoint(self.exclude)]
+
+
+def check_range(keyword: str, value: Any, low: int, high: int) -> None:
+    if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
+        raise RemapError(f"{keyword} is a whole number from {low} to {high}, not {value!r}.")
+
+
+def named_files(keywords: Mapping[str, Any]) -> dict[str, Path]:
+    """The files that keywords name, by absolute paths, which also hold on a cluster's workers."""
+    texts = {name: keywords.get(name) for name in ("grid", "source", "weights")}
+    paths = {name: Path(text).expanduser() for name, text in texts.items() if isinstance(text, str | os.PathLike)}
+    return {name: path.absolute() for name, path in paths.items() if path.is_file()}
+
+
+def resolved(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords as a Remapper takes them."""
+    grid = keywords.get("grid")
+    target = {"grid": _read_target(Path(grid).expanduser())} if isinstance(grid, str | os.PathLike) else {}
+    return {**keywords, **named_files(keywords), **target}
+
+
+def _read_target(path: Path) -> xr.Dataset:
+    """The axes of a lat-lon file with their bounds, and none of its fields."""
+    try:
+        truncation.check_file(path)
+        with xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False) as file:
+            axes = [name for quantity in ("latitude", "longitude") for name in named(file.variables, quantity)[:1]]
+            bounds = [file[name].attrs.get("bounds") for name in axes]
+            return file[[k for k in file.variables if k in bounds or str(k).startswith(tuple(map(str, axes)))]].load()
+    except OSError as error:
+        raise RemapError(
+            f"The target {str(path)!r} can't be read ({error.strerror}). "
+            "Give degrees, such as 0.5; a shape, such as 180x360; or a netCDF file with lat and lon."
+        ) from None

@@ -1,1 +1,0 @@
-"""Batch conversion, fast netCDF reading and writing, and the ClimaCore reader."""

@@ -1,5 +1,0 @@
-"""Read the HDF5 checkpoints of ClimaCore.jl: `xr.open_dataset(path, engine="climacore")`."""
-
-from remapgpu.files.climacore.backend import ClimaCoreBackend, is_checkpoint
-
-__all__ = ["ClimaCoreBackend", "is_checkpoint"]

@@ -1,0 +1,92 @@
+"""Write weights as an offline map that ncremap, TempestRemap and ESMF's users can apply."""
+
+import math
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.errors import RemapError
+from remapgpu.grids.protocols import Source, Target
+from remapgpu.grids.targets import Points, Rectilinear
+from remapgpu.version import VERSION
+from remapgpu.weights.methods import Method
+
+
+def write_map(
+    path: Path,
+    matrix: Any,
+    method: Method,
+    source: Source,
+    target: Target,
+    target_areas: np.ndarray | None,
+) -> None:
+    matrix = matrix.tocoo()
+    if not matrix.nnz:
+        raise RemapError("The source covers none of the target, so the map would be empty. Choose a target within it.")
+    source_areas = np.zeros(source.size) if (known := source.areas()) is None else known
+    target_areas = np.zeros(matrix.shape[0]) if target_areas is None else target_areas
+    covered = np.bincount(matrix.row, minlength=matrix.shape[0]) > 0
+    used = np.bincount(matrix.col, minlength=source.size) > 0
+    if method.conserves:
+        used = target_areas @ matrix / source_areas
+    variables = {
+        **_side("a", "src", Points(*source.coordinates()), source_areas, used, np.ones(source.size)),
+        **_side("b", "dst", target, target_areas, covered, covered),
+        "row": ("n_s", matrix.row.astype(np.int32) + 1),
+        "col": ("n_s", matrix.col.astype(np.int32) + 1),
+        "S": ("n_s", matrix.data),
+    }
+    file = xr.Dataset(variables, attrs=_attributes(method, source.name, target.shape))
+    # Beside the destination, so that the last step is a rename, which can't be left half done.
+    with TemporaryDirectory(prefix=".remapgpu-", dir=path.parent) as folder:
+        partial = Path(folder) / "map.nc"
+        encoding = {name: {"_FillValue": None} for name in variables}
+        file.to_netcdf(partial, format="NETCDF4_CLASSIC", engine="netcdf4", encoding=encoding)
+        partial.replace(path)
+
+
+def _side(
+    letter: str, prefix: str, grid: Target, areas: np.ndarray, fraction: np.ndarray, mask: np.ndarray
+) -> dict[str, Any]:
+    n, nv, degrees = f"n_{letter}", f"nv_{letter}", {"units": "degrees"}
+    lat, lon, lat_corners, lon_corners = _outline(grid)
+    shape = grid.shape if len(grid.shape) == 2 else (math.prod(grid.shape),)
+    return {
+        f"{prefix}_grid_dims": (f"{prefix}_grid_rank", np.array(shape[::-1], np.int32)),
+        f"yc_{letter}": (n, lat, degrees),
+        f"xc_{letter}": (n, lon, degrees),
+        f"yv_{letter}": ((n, nv), lat_corners, degrees),
+        f"xv_{letter}": ((n, nv), lon_corners, degrees),
+        f"area_{letter}": (n, areas, {"units": "steradian"}),
+        f"frac_{letter}": (n, fraction.astype(np.float64), {"units": "1"}),
+        f"mask_{letter}": (n, mask.astype(np.int32), {"units": "1"}),
+    }
+
+
+def _outline(grid: Target) -> tuple[np.ndarray, ...]:
+    """Flat centres, and corners counter-clockwise from the south-west. A point's corners are the point itself."""
+    lat, lon = (np.broadcast_to(each, grid.shape).ravel() for each in grid.coordinates())
+    if isinstance(grid, Rectilinear) and grid.lat_bounds is not None and grid.lon_bounds is not None:
+        south_north, west_east = np.sort(grid.lat_bounds)[:, [0, 0, 1, 1]], np.sort(grid.lon_bounds)[:, [0, 1, 1, 0]]
+        return lat, lon, np.repeat(south_north, len(grid.lon), axis=0), np.tile(west_east, (len(grid.lat), 1))
+    # ncremap takes four corners for granted on a grid with two axes.
+    corners = 4 if len(grid.shape) == 2 else 1
+    return lat, lon, np.repeat(lat[:, None], corners, axis=1), np.repeat(lon[:, None], corners, axis=1)
+
+
+def _attributes(method: Method, source: str, shape: tuple[int, ...]) -> dict[str, str]:
+    return {
+        "title": "remapgpu Offline Regridding Weight Generator",
+        "Conventions": "NCAR-CSM",
+        # The only two values that every reader knows.
+        "map_method": "Conservative remapping" if method.conserves else "Bilinear remapping",
+        "normalization": "destarea",
+        "remap_method": method.name,
+        "weight_generator": "remapgpu",
+        "weight_generator_version": VERSION,
+        "domain_a": source,
+        "domain_b": "x".join(map(str, shape)),
+    }

@@ -1,0 +1,1 @@
+"""Fast reading and writing of netCDF files, as plain data."""

@@ -1,0 +1,191 @@
+"""The netCDF-4 formats. The library defines a file; plain and deflated values then go in and out directly."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import netCDF4
+import numpy as np
+
+from remapgpu.errors import RemapError
+from remapgpu.formats.netcdf.chunks import Chunked, Codec
+from remapgpu.formats.netcdf.extents import Extent
+from remapgpu.formats.netcdf.model import LIBRARY, Group, Sinks, Slab, Stored, String, closed_under_lock
+from remapgpu.formats.packing import has_foreign_fill
+
+# netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
+_NOT_A_COORDINATE = "_nc4_non_coord_"
+_STRING_BYTES = 16
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+
+
+class Survey(NamedTuple):
+    """What the netCDF library doesn't tell of a file. The keys are full names."""
+
+    places: dict[str, Extent | Chunked]
+    """Of the variables that can be read without the library."""
+    strings: dict[str, list[str]]
+    """The attributes of each variable and group that are one netCDF-4 string."""
+
+
+def survey(path: Path, descriptor: int) -> Survey:
+    found = Survey({}, {})
+
+    def visit(name: str, item: Any) -> None:
+        name = "/" + name.replace(_NOT_A_COORDINATE, "")
+        found.strings[name] = _strings(item.id)
+        # Whether a chunk's address counts the user block depends on HDF5's version.
+        if isinstance(item, h5py.Dataset) and not has_user_block and (place := _place(item, descriptor)):
+            found.places[name] = place
+
+    with LIBRARY:
+        if not h5py.is_hdf5(path):
+            raise RemapError("The file is not netCDF, nor a ClimaCore checkpoint. Leave it out.")
+        try:
+            with h5py.File(path, "r") as file:
+                has_user_block = file.userblock_size
+                visit("", file["/"])
+                file.visititems(visit)
+        except (OSError, RuntimeError, KeyError) as error:
+            raise RemapError(
+                f"The file is truncated, damaged or still being written: {error}. Copy it again, or wait."
+            ) from None
+    return found
+
+
+def _strings(owner: Any) -> list[str]:
+    names = []
+
+    def note(name: bytes, info: Any) -> None:
+        # Opening every attribute would double the time to open a file.
+        if info.data_size == _STRING_BYTES and h5py.h5a.open(owner, name).dtype == object:
+            names.append(name.decode(errors="replace"))
+
+    h5py.h5a.iterate(owner, note, info=True)
+    return names
+
+
+def _place(dataset: Any, descriptor: int) -> Extent | Chunked | None:
+    shape, dtype = dataset.shape, dataset.dtype
+    if not shape or dtype.kind not in "fiu":
+        return None
+    if dataset.chunks is None:
+        offset = dataset.id.get_offset()
+        return None if offset is None else Extent(descriptor, offset, shape, dtype)
+    if (codec := _codec(dataset)) is None:
+        return None
+    stored: list[Any] = []
+    dataset.id.chunk_iter(stored.append)
+    # The library knows what to make of chunks that were never written, or that skipped a filter.
+    plain = {chunk.chunk_offset: (chunk.byte_offset, chunk.size) for chunk in stored if not chunk.filter_mask}
+    needed = math.prod(-(-length // step) for length, step in zip(shape, codec.shape, strict=True))
+    return Chunked(descriptor, shape, codec, plain) if len(plain) == len(stored) == needed else None
+
+
+def _codec(dataset: Any) -> Codec | None:
+    properties = dataset.id.get_create_plist()
+    filters = {each[0]: each[2] for each in map(properties.get_filter, range(properties.get_nfilters()))}
+    if list(filters) not in ([], [_SHUFFLE], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
+        return None
+    return Codec(dataset.chunks, dataset.dtype, _SHUFFLE in filters, filters.get(_DEFLATE, [None])[0])
+
+
+@contextmanager
+def create(path: Path, groups: list[Group], data_model: str) -> Iterator[Sinks]:
+    results = {(g.path, name): each for g in groups for name, each in g.variables.items() if each.read is None}
+    with closed_under_lock(netCDF4.Dataset, path, "w", format=data_model) as file:
+        with LIBRARY:
+            variables = _define(file, groups)
+        if not all(map(_can_write_directly, results.values())):
+            yield {key: partial(_write_through_library, variables[key]) for key in results}
+            return
+    with closed_under_lock(h5py.File, path, "r+") as file:
+        with LIBRARY:
+            sinks = {key: _direct_sink(file[key[0]], key[1], variable) for key, variable in results.items()}
+        yield sinks
+
+
+def _can_write_directly(variable: Stored) -> bool:
+    plain = variable.filters.get("compression") in (None, "zlib") and not variable.filters.get("fletcher32")
+    return plain and variable.dtype.kind in "fiu"
+
+
+def _define(file: Any, groups: list[Group]) -> dict[tuple[str, str], Any]:
+    """Create everything, and then copy the values that are ready: the first write ends define mode."""
+    created = {}
+    for group in groups:
+        node = file if group.parent is None else file.createGroup(group.path)
+        for name, size in group.dims.items():
+            node.createDimension(name, None if name in group.unlimited else size)
+        _set_attributes(node, group.attrs)
+        for name, variable in group.variables.items():
+            created[group.path, name] = _create_variable(node, name, variable)
+    for group in groups:
+        for name, variable in group.variables.items():
+            variable.copy_to(partial(_write_through_library, created[group.path, name]))
+    return created
+
+
+def _create_variable(node: Any, name: str, variable: Stored) -> Any:
+    attrs = dict(variable.attrs)
+    if has_foreign_fill({"_FillValue": attrs.get("_FillValue", ())}, variable.dtype):
+        del attrs["_FillValue"]
+    created = node.createVariable(
+        *(name, _datatype(node, variable), variable.dims),
+        fill_value=attrs.pop("_FillValue", None),
+        chunksizes=variable.chunks,
+        # Results are written a whole chunk at a time. The default cache would keep megabytes of each.
+        chunk_cache=1 if variable.read is None else None,
+        **{"shuffle": False} | variable.filters,
+    )
+    created.set_auto_maskandscale(False)
+    created.set_auto_chartostring(False)
+    _set_attributes(created, attrs)
+    return created
+
+
+def _datatype(node: Any, variable: Stored) -> Any:
+    kind = variable.user_type
+    if kind is None:
+        return str if variable.dtype == object else variable.dtype
+    if known := (node.enumtypes | node.cmptypes | node.vltypes).get(kind.name):
+        return known
+    if isinstance(kind, netCDF4.EnumType):
+        return node.createEnumType(kind.dtype, kind.name, kind.enum_dict)
+    return (node.createVLType if isinstance(kind, netCDF4.VLType) else node.createCompoundType)(kind.dtype, kind.name)
+
+
+def _set_attributes(node: Any, attrs: dict[str, Any]) -> None:
+    # As bytes, text that isn't ASCII stays an array of characters, which is all that older programs can read.
+    node.setncatts({name: value.encode() if isinstance(value, str) else value for name, value in attrs.items()})
+    if (node.group() if isinstance(node, netCDF4.Variable) else node).data_model == "NETCDF4":
+        for name, value in attrs.items():
+            if isinstance(value, String):
+                node.setncattr_string(name, str(value))
+
+
+def _write_through_library(variable: Any, slab: Slab, values: np.ndarray) -> None:
+    with LIBRARY:
+        if slab:
+            variable[slab] = values
+        else:
+            variable[...] = values[()]
+
+
+def _direct_sink(node: Any, name: str, variable: Stored) -> Any:
+    dataset = node[_NOT_A_COORDINATE + name if _NOT_A_COORDINATE + name in node else name]
+    if dataset.shape != variable.shape:
+        dataset.resize(variable.shape)
+    return partial(_write_chunks, dataset.id, _codec(dataset))
+
+
+def _write_chunks(dataset: Any, codec: Any, slab: Slab, values: np.ndarray) -> None:
+    """`slab` is made of whole chunks."""
+    for corner, _, in_slab in codec.overlaps(slab):
+        data = codec.encode(values[in_slab])
+        with LIBRARY:
+            dataset.write_direct_chunk(corner, data)

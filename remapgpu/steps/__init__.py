@@ -1,0 +1,1 @@
+"""The operations before and after the horizontal weights, on bare arrays."""

@@ -1,0 +1,102 @@
+"""Find the targets' places in columns, and read fields at them, in host or device memory.
+
+The arrays of one call have the same rank, and broadcast against each other except along the level axis.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remapgpu.engines import ops
+from remapgpu.engines.arrays import empty_in_order, is_on_device, memory_order, module_of, working_dtype
+from remapgpu.runtime import cache
+from remapgpu.steps.vertical import arithmetic, cpu, layout
+
+
+class Coordinate(NamedTuple):
+    """Pressure or height, as `offset + scale * field`, so that hybrid pressure is never stored.
+
+    Levels may run either way. Missing ones at the ends are left out; one in between voids its column.
+    """
+
+    field: Any
+    offset: Any
+    scale: Any
+    limits: Any = None
+    """Where the ground is, or the ground and the lid in either order, along the level axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    targets: np.ndarray
+    rises: bool
+    """Whether the coordinate grows with height. Where it turns back, it counts as standing still."""
+    method: str = "linear"
+    """Or "log"; or "cell", where the coordinate is that of the faces around the fields' levels."""
+    extrapolate: str | None = None
+    """None, "nearest" or "linear". None holds the outer value as far as the limits, and then gives NaN."""
+    staggered: bool = False
+    """Whether the fields lie halfway between the coordinate's levels, and on its first and last."""
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token(self.targets, self.rises, self.method, self.extrapolate, self.staggered)
+
+    def flags(self, n_limits: int) -> int:
+        chosen = {
+            arithmetic.LOG: self.method == "log",
+            arithmetic.CELLS: self.method == "cell",
+            arithmetic.STAGGERED: self.staggered,
+            arithmetic.HOLD: self.extrapolate == "nearest",
+            arithmetic.EXTEND: self.extrapolate == "linear",
+            arithmetic.HAS_GROUND: n_limits > 0,
+            arithmetic.HAS_LID: n_limits > 1,
+        }
+        return sum(flag for flag, is_set in chosen.items() if is_set)
+
+
+def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
+    """The fractional level of each target, along `axis`."""
+    field, xp, sign = coordinate.field, module_of(coordinate.field), -1.0 if search.rises else 1.0
+    limits = np.zeros((1,) * field.ndim) if coordinate.limits is None else coordinate.limits
+    inputs = [field.astype(working_dtype(field.dtype), copy=False)]
+    inputs += [xp.asarray(sign * each.astype("f8", copy=False)) for each in (*coordinate[1:3], limits)]
+    columns = np.broadcast_shapes(*(_with_length(each.shape, axis, 1) for each in inputs))
+    places = xp.empty(_with_length(columns, axis, len(search.targets)), "f8")
+    if places.size:
+        slots = np.argsort(-sign * search.targets)
+        targets = xp.asarray(sign * search.targets[slots]), xp.asarray(slots)
+        n_levels = max(each.shape[axis] for each in inputs[:3])
+        flags = search.flags(0 if coordinate.limits is None else limits.shape[axis])
+        operands = [layout.operand(each, axis) for each in (*inputs, places)]
+        for shape, parts in layout.folded(columns, [n for n, length in enumerate(columns) if length > 1], operands):
+            _engine(field).locate(shape, parts, n_levels, *targets, flags)
+    return places
+
+
+def sample(values: Any, places: Any, axis: int, min_valid: float, empty: Callable[..., Any] | None = None) -> Any:
+    """`values` at `places`, in an array from `empty` whose axes lie in memory as those of `values` do."""
+    values = values.astype(working_dtype(values.dtype), copy=False)
+    shape, order = _with_length(values.shape, axis, places.shape[axis]), memory_order(values)
+    result = empty_in_order(empty or module_of(values).empty, shape, values.dtype, order)
+    if result.size:
+        operands = [layout.operand(values, axis), *(layout.operand(each, axis, True) for each in (places, result))]
+        least_share = values.dtype.type(ops.least_valid_share(min_valid))
+        for lengths, parts in layout.folded(shape, [n for n in order if shape[n] > 1 or n == axis], operands):
+            _engine(values).sample(lengths, parts, values.shape[axis], least_share)
+    return result
+
+
+def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _engine(array: Any) -> Any:
+    if not is_on_device(array):
+        return cpu
+    from remapgpu.steps.vertical import cuda
+
+    return cuda

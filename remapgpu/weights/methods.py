@@ -1,0 +1,101 @@
+"""The horizontal methods, what each one promises, and which of them "auto" chooses.
+
+Other code asks a `Method` about its properties, and never tests its name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from remapgpu.errors import RemapError
+from remapgpu.grids.column import SingleColumn
+from remapgpu.grids.grid import Grid
+from remapgpu.grids.protocols import Source, Target
+from remapgpu.grids.targets import Rectilinear
+from remapgpu.weights import interpolation, nearest, offline
+from remapgpu.weights.conservative.build import cell_size, conservative, require_cells
+from remapgpu.weights.model import Operation, Weights
+from remapgpu.weights.offline import MapSource
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    build: Callable[[Any, Any, np.dtype], Weights]
+    """Makes the weights from a source and a target that `check` has admitted, with values of the given type."""
+    is_linear: bool = False
+    """The result of a sum of fields is the sum of their results, so a matrix can stand for the method."""
+    keeps_range: bool = False
+    """No result lies outside the range of the source's values."""
+    conserves: bool = False
+    """The integral over the target's cells is the source's."""
+    picks: bool = False
+    """Each result is one source value, bit for bit."""
+    needs_cells: bool = False
+    """It gives means, so the target must have cells."""
+    needs_nodes: bool = False
+    """It evaluates an element's polynomial, so the source must hold values on nodes."""
+
+    def check(self, source: Source, target: Target) -> None:
+        """Refuse a pair that the method can't serve. A Dask graph would find out only when it is computed."""
+        if self.needs_nodes and _holds_means(source):
+            raise RemapError(
+                f"The {self.name} method evaluates an element's polynomial, but {source.name} holds means over cells, "
+                "which define none. Use 'conservative', 'bilinear' or 'nearest', or leave method= out."
+            )
+        if self.needs_cells:
+            require_cells(target)
+
+
+def _stay(source: SingleColumn, target: SingleColumn, dtype: np.dtype) -> Weights:
+    return Weights.fixed_width(1, (), Operation.PICK, np.zeros((1, 1), np.int32), np.ones((1, 1), dtype))
+
+
+BOUNDED = Method("bounded", interpolation.bounded, keeps_range=True, needs_nodes=True)
+SPECTRAL = Method("spectral", interpolation.spectral, is_linear=True, needs_nodes=True)
+BILINEAR = Method("bilinear", interpolation.bilinear, is_linear=True, keeps_range=True)
+NEAREST = Method("nearest", nearest.nearest, is_linear=True, keeps_range=True, picks=True)
+CONSERVATIVE = Method("conservative", conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
+
+METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE)}
+"""The methods that users can name."""
+
+# A map file and a single column bring their own methods.
+MAP_FILE = Method("map_file", offline.as_given, is_linear=True)
+MAP_NEAREST = Method("nearest", offline.heaviest_column, is_linear=True, keeps_range=True, picks=True)
+NO_METHOD = Method("none", _stay, is_linear=True, keeps_range=True)
+
+
+def named(name: str, source: Source) -> Method:
+    """The method that a user means by `name` on this source."""
+    if isinstance(source, SingleColumn):
+        return NO_METHOD
+    if not isinstance(source, MapSource):
+        return METHODS[name]
+    if not METHODS[name].picks:
+        raise RemapError(f"A map file has its own method. Leave out either weights= or method={name!r}.")
+    return MAP_NEAREST
+
+
+def automatic(source: Source, target: Target, linear: bool = False) -> Method:
+    """The best method for continuous values that keeps their range. With `linear`, the best linear one."""
+    if isinstance(source, SingleColumn):
+        return NO_METHOD
+    if isinstance(source, MapSource):
+        return MAP_FILE
+    if target.has_cells and (_holds_means(source) or _would_alias(source, target)):
+        return CONSERVATIVE
+    return BILINEAR if _holds_means(source) or linear else BOUNDED
+
+
+def _holds_means(source: Source) -> bool:
+    return isinstance(source, Grid) and source.quadrature.kind == "cells"
+
+
+def _would_alias(source: Source, target: Target) -> bool:
+    """True if a typical cell is over two node spacings across, either way, in the row nearest the equator."""
+    assert isinstance(source, Grid) and isinstance(target, Rectilinear)
+    height, width = cell_size(target)
+    return max(height, width * np.cos(np.radians(target.lat)).max()) > 2 * source.spacing

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.files.climacore.checkpoints import Writer
-
-
-@pytest.fixture
-def writer(tmp_path):
-    return Writer(tmp_path / "day0.0.hdf5")

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from remapgpu.errors import RemapError
 from remapgpu.grids import sphere
-from remapgpu.grids.cube import CubedSphere
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.meshes.cube import CubedSphere
 from remapgpu.grids.quadrature import Quadrature
 
 _GRAVITY, _GAS_CONSTANT, _LAPSE_RATE, _P0 = 9.80616, 287.042, 0.0065, 1e5

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from remapgpu.grids.cube import CubedSphere
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.meshes.cube import CubedSphere
 from remapgpu.grids.quadrature import Quadrature
 
 ROOT = Path(__file__).parents[1]

@@ -12,8 +12,8 @@ import xarray as xr
 from remapgpu.errors import GridError
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import sphere
-from remapgpu.grids.mesh import RING
-from remapgpu.grids.quadmesh import QuadMesh
+from remapgpu.grids.meshes.mesh import RING
+from remapgpu.grids.meshes.quadmesh import QuadMesh
 
 Variables = Mapping[Hashable, xr.Variable]
 

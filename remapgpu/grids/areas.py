@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.mesh import Elements
+from remapgpu.grids.meshes.mesh import Elements
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 

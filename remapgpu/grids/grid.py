@@ -8,8 +8,8 @@ import numpy as np
 
 from remapgpu.errors import GridError
 from remapgpu.grids import names, sphere
-from remapgpu.grids.mesh import Elements, Mesh
-from remapgpu.grids.numbering import number_shared_nodes
+from remapgpu.grids.meshes.mesh import Elements, Mesh
+from remapgpu.grids.meshes.numbering import number_shared_nodes
 from remapgpu.grids.quadrature import Quadrature
 from remapgpu.runtime import cache, threads
 

@@ -3,7 +3,7 @@
 import re
 
 from remapgpu.errors import GridError
-from remapgpu.grids.cube import CubedSphere, ElementMap, Spacing, variants
+from remapgpu.grids.meshes.cube import CubedSphere, ElementMap, Spacing, variants
 from remapgpu.grids.quadrature import PREFIXES, Quadrature
 
 # The models also spell a physics grid with its dynamics grid, as in ne30np4.pg2.

@@ -13,10 +13,11 @@ import xarray as xr
 from remapgpu.engines.arrays import to_host
 from remapgpu.errors import GridError
 from remapgpu.formats import gridfiles, packing
-from remapgpu.grids import detect, names
-from remapgpu.grids.detect import Source
+from remapgpu.grids import names
+from remapgpu.grids.detection import detect
+from remapgpu.grids.detection.detect import Source
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.mesh import Mesh
+from remapgpu.grids.meshes.mesh import Mesh
 from remapgpu.labeled import coordinates
 from remapgpu.labeled.coordinates import Variables, named
 

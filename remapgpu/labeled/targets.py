@@ -10,7 +10,7 @@ import xarray as xr
 from remapgpu.errors import RemapError
 from remapgpu.grids import targets
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.plane import Plane
+from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.protocols import Target
 from remapgpu.labeled.coordinates import named
 

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.mesh import Location
+from remapgpu.grids.meshes.mesh import Location
 from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel

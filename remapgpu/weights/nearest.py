@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from remapgpu.grids.detection.match import nearest_nodes
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.match import nearest_nodes
 from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.weights.model import ABSENT, Operation, Weights

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.grids import CubedSphere, QuadMesh, sphere
-from remapgpu.grids.mesh import RING
+from remapgpu.grids.meshes.mesh import RING
 
 ENDS = np.array([-1.0, 1.0])
 

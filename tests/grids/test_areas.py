@@ -4,8 +4,8 @@ import xarray as xr
 
 import remapgpu
 from remapgpu.grids.areas import column_areas, quad_areas
-from remapgpu.grids.cube import ELEMENT_MAPS, CubedSphere
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.meshes.cube import ELEMENT_MAPS, CubedSphere
 from remapgpu.grids.quadrature import Quadrature
 from tests.support import shared_file
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from remapgpu import GridError
-from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature, cube, sphere
-from remapgpu.grids.detect import assume, detect, detect_plane, possible_names
+from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature, sphere
+from remapgpu.grids.detection.detect import assume, detect, detect_plane, possible_names
+from remapgpu.grids.meshes import cube
 from remapgpu.grids.quadrature import NP4
 from tests.grids.meshes import ENDS, refined, scattered, shuffled, subdivided
 

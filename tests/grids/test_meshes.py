@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from remapgpu import GridError
-from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature, cube
+from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature
+from remapgpu.grids.meshes import cube
 from tests.grids.meshes import ENDS, refined, scattered, subdivided
 from tests.support import ROOT
 

@@ -66,7 +66,7 @@ def test_slabs_cover_an_array_in_order(most):
 
 SMALL_KERNEL = """
 from numba.core import event
-from remapgpu.grids import numbering
+from remapgpu.grids.meshes import numbering
 import numpy as np
 with event.install_recorder("numba:compile") as compiled:
     table = numbering.number_shared_nodes(np.array([[0, 1, 2, 3]], "int32"), 3)

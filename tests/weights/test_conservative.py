@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 import remapgpu
 from remapgpu.grids import sphere, targets
 from remapgpu.grids.areas import column_areas
-from remapgpu.grids.cube import CubedSphere
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.quadmesh import QuadMesh
+from remapgpu.grids.meshes.cube import CubedSphere
+from remapgpu.grids.meshes.quadmesh import QuadMesh
 from remapgpu.grids.quadrature import Quadrature
 from remapgpu.weights.conservative.build import conservative
 from tests.support import cube, noise, on_grid, relative_l2, shared_file, y16_32, y22

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from remapgpu import RemapError, Remapper
-from remapgpu.grids import CubedSphere, Grid, Plane, Quadrature, cube, sphere, targets
+from remapgpu.grids import CubedSphere, Grid, Plane, Quadrature, sphere, targets
+from remapgpu.grids.meshes import cube
 from remapgpu.grids.quadrature import NP4
 from remapgpu.weights.methods import METHODS
 from tests.grids.meshes import refined, scattered, subdivided

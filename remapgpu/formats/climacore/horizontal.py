@@ -12,8 +12,8 @@ import xarray as xr
 from remapgpu.formats.climacore import conformal
 from remapgpu.formats.climacore.records import Record
 from remapgpu.grids import sphere
-from remapgpu.grids.cube import MAX_NE, CubedSphere
-from remapgpu.grids.plane import Plane
+from remapgpu.grids.meshes.cube import MAX_NE, CubedSphere
+from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.quadrature import MAX_NODES, Quadrature
 from remapgpu.runtime import cache, threads
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
-from remapgpu.grids.mesh import Elements, Location, Mesh
+from remapgpu.grids.meshes.mesh import Elements, Location, Mesh
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from remapgpu.errors import GridError
-from remapgpu.grids.mesh import Elements, Location, Mesh
+from remapgpu.grids.meshes.mesh import Elements, Location, Mesh
 from remapgpu.runtime import cache
 
 

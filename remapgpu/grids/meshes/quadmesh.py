@@ -12,8 +12,8 @@ import numpy as np
 
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
-from remapgpu.grids.cube import PANELS, to_element, to_panel
-from remapgpu.grids.mesh import RING, Elements, Location, Mesh
+from remapgpu.grids.meshes.cube import PANELS, to_element, to_panel
+from remapgpu.grids.meshes.mesh import RING, Elements, Location, Mesh
 from remapgpu.runtime import cache, threads
 from remapgpu.runtime.jit import kernel
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
-from remapgpu.grids.cube import CubedSphere
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.meshes.cube import CubedSphere
 from remapgpu.runtime import threads
 
 # The share of the way to a point inside an element by which a node on its edge is moved to fall within it.

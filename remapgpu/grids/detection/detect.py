@@ -13,12 +13,14 @@ from typing import NoReturn
 import numpy as np
 
 from remapgpu.errors import GridError
-from remapgpu.grids import cube, names, recover, sphere
-from remapgpu.grids.cube import CubedSphere
+from remapgpu.grids import names, sphere
+from remapgpu.grids.detection import recover
+from remapgpu.grids.detection.match import Columns, match, snap
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.match import Columns, match, snap
-from remapgpu.grids.mesh import Mesh
-from remapgpu.grids.plane import Plane
+from remapgpu.grids.meshes import cube
+from remapgpu.grids.meshes.cube import CubedSphere
+from remapgpu.grids.meshes.mesh import Mesh
+from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.quadrature import GAUSS, LOBATTO, NP4, PHYSICS_GRIDS, Quadrature
 from remapgpu.runtime import cache
 

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from remapgpu.grids import sphere
-from remapgpu.grids.match import Columns
-from remapgpu.grids.plane import Plane
-from remapgpu.grids.quadmesh import QuadMesh, is_convex
+from remapgpu.grids.detection.match import Columns
+from remapgpu.grids.meshes.plane import Plane
+from remapgpu.grids.meshes.quadmesh import QuadMesh, is_convex
 from remapgpu.grids.quadrature import NP4, Quadrature
 from remapgpu.runtime.jit import helper, kernel
 

@@ -1,0 +1,1 @@
+"""Finding the grid that a file's coordinates stand on."""

@@ -1,0 +1,1 @@
+"""Meshes of quadrilateral elements: cubed spheres, refined meshes and planes."""

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from remapgpu.formats.netcdf.extents import Extent, write_from
+from remapgpu.formats.netcdf.header import read_header
 from remapgpu.formats.netcdf.model import Group, Sinks, Stored
-from remapgpu.formats.netcdf.truncation import Header
 
 VERSIONS = {"NETCDF3_CLASSIC": 1, "NETCDF3_64BIT_OFFSET": 2, "NETCDF3_64BIT_DATA": 5}
 
@@ -27,12 +27,17 @@ def extents(descriptor: int, group: Group, starts: list[int] | None = None) -> d
     """Where each variable lies. Without `starts`, they are read from the file's header."""
     if starts is None:
         with open(descriptor, "rb", closefd=False) as file:
-            starts = [start for start, _, _ in Header(file, version=file.read(4)[3]).layout()[1]]
+            header = read_header(file)
+        assert header is not None
+        starts = [each.start for each in header.placements]
     record_bytes = _record_bytes(group)
     return {
         name: Extent(
-            *(descriptor, start, variable.shape, variable.dtype.newbyteorder(">")),
-            record_bytes if _in_records(variable, group) else None,
+            descriptor,
+            start,
+            variable.shape,
+            variable.dtype.newbyteorder(">"),
+            record_bytes=record_bytes if _in_records(variable, group) else None,
         )
         for (name, variable), start in zip(group.variables.items(), starts, strict=True)
     }

@@ -29,6 +29,16 @@ def fill_values(dtype: np.dtype) -> tuple[Any, ...]:
     return tuple(np.unique(np.array([*_FILLS, *np.array(_FILLS, np.float32)], dtype)))
 
 
+def is_missing(values: Any) -> Any:
+    """True where a NumPy or CuPy array holds NaN or one of the fill values, just as the kernels decide it."""
+    missing = values != values
+    # No fill value fits in half precision, and whole numbers have none.
+    if values.dtype.kind == "f" and values.dtype.itemsize >= 4:
+        for fill in fill_values(values.dtype):
+            missing |= values == fill
+    return missing
+
+
 def least_valid_share(min_valid: float) -> float:
     """A target that is exactly half valid must not turn on the rounding of its weights."""
     return min_valid * (1 - 1e-6)

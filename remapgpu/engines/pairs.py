@@ -22,8 +22,8 @@ class Pair(NamedTuple):
 
 
 @helper
-def mixed(entries: Any, values: Any, own: Any, is_unmixed: Any, fills: tuple[Any, ...], nan: Any) -> Any:
-    """No vector is as large as a fill value, so the one comparison does without the exact tests."""
+def mixed(entries: Any, values: Any, own: Any, is_unmixed: Any) -> Any:
+    """Fill values must have become NaN already. The product then carries a NaN from either array to both."""
     product = entries[0] * values[0] + entries[1] * values[1] + entries[2] * values[2]
-    is_whole = ops.is_ordinary(abs(values[0]) + abs(values[1]), fills)
-    return ops.where(is_whole, ops.where(is_unmixed != 0, own, product), nan)
+    both = abs(values[0]) + abs(values[1])
+    return ops.where((is_unmixed != 0) & (both == both), own, product)

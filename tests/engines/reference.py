@@ -69,9 +69,13 @@ def with_holes(values, share=0.1):
     return values
 
 
+def is_hole(values):
+    return np.isnan(values) | np.isin(values, np.array(FILLS, values.dtype))
+
+
 def expected(recipe, values, axis, min_valid=0.5):
     weights = recipe.build(np.dtype("f8"))
-    rows = np.moveaxis(np.where(np.abs(values) >= 1e19, np.nan, values).astype("f8"), axis, 0)
+    rows = np.moveaxis(np.where(is_hole(values), np.nan, values).astype("f8"), axis, 0)
     starts, result = weights.value_starts(), []
     for target, stencil in enumerate(weights.stencil):
         columns = weights.columns[weights.starts[stencil] : weights.starts[stencil + 1]]
@@ -104,10 +108,10 @@ def check(recipe, before, after, dtype, backend, holes, place=np.asarray, min_va
     )
 
 
-def check_pair(recipe, before, after, dtype, place=np.asarray):
+def check_pair(recipe, before, after, dtype, place=np.asarray, scale=1):
     """Remap two arrays of noise with holes, mixed by noise in all but every third row, and compare."""
     axis, n_target = len(before), int(np.prod(recipe.target.shape))
-    two = with_holes(noise(2, *before, recipe.n_source, *after, dtype=dtype), share=0.03)
+    two = with_holes(scale * noise(2, *before, recipe.n_source, *after, dtype=dtype), share=0.03)
     forward = noise(3, 3, recipe.n_source, dtype=dtype, seed=1) * np.array([[0.3], [0.3], [0]], dtype)
     backward = noise(2, 3, n_target, dtype=dtype, seed=2) / 3
     unmixed = (np.arange(int(np.prod(before + after))) % 3 == 1).reshape(before + after)
@@ -117,8 +121,9 @@ def check_pair(recipe, before, after, dtype, place=np.asarray):
     def across(values):
         return expected(recipe, values, values.ndim - 1).reshape(*values.shape[:-1], n_target)
 
-    whole = np.moveaxis(np.where((np.abs(two) < 1e19).all(axis=0), two, np.nan), axis + 1, -1).astype("f8")
+    whole = np.moveaxis(np.where(is_hole(two).any(axis=0), np.nan, two), axis + 1, -1).astype("f8")
     three = across(np.einsum("ijc,j...c->i...c", forward[:, :2], whole))
     wanted = np.where(unmixed[..., None], across(whole), np.einsum("ijt,j...t->i...t", backward, three))
     for out, each in zip(outs, np.moveaxis(wanted, -1, axis + 1), strict=True):
-        np.testing.assert_allclose(to_host(out).reshape(each.shape), each, rtol=0, atol=40 * np.finfo(dtype).eps)
+        tolerance = 40 * scale * np.finfo(dtype).eps
+        np.testing.assert_allclose(to_host(out).reshape(each.shape), each, rtol=0, atol=tolerance)

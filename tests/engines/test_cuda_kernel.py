@@ -28,7 +28,8 @@ def test_tiny_case_with_missing_values(cupy, case):
 @pytest.mark.filterwarnings("ignore:invalid value encountered")
 @pytest.mark.parametrize("case", ["level-last, double", "ragged points", "too wide to stage"])
 def test_tiny_pair(cupy, case):
-    check_pair(*TINY[case], place=cupy.asarray)
+    """Its values are as large as fill values, which only the exact list tells apart."""
+    check_pair(*TINY[case], place=cupy.asarray, scale=2e20)
 
 
 def test_whole_numbers_are_picked_on_the_device(cupy):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from remapgpu.engines import dispatch
+from remapgpu.engines import dispatch, ops
 from remapgpu.grids import targets
 from remapgpu.weights.methods import METHODS
 from remapgpu.weights.model import ABSENT, Operation
@@ -75,6 +75,20 @@ def test_follows_the_rule(backend, case, holes):
 @pytest.mark.parametrize("case", [case for case in CASES if case != "nearest"])
 def test_a_pair_follows_the_rule(backend, case):
     check_pair(*CASES[case], importlib.import_module("cupy" if backend == "cuda" else "numpy").asarray)
+
+
+def test_a_pair_of_huge_values_is_missing_only_at_the_fill_values(backend):
+    place = importlib.import_module("cupy" if backend == "cuda" else "numpy").asarray
+    check_pair(*CASES["spectral"], place, scale=2e20)
+
+
+def test_arrays_are_missing_where_the_kernels_say(backend):
+    place = importlib.import_module("cupy" if backend == "cuda" else "numpy").asarray
+    for dtype in "float32", "float64":
+        missing = ops.is_missing(place(np.array([np.nan, *FILLS, 2e20, -1e20, np.inf, 0], dtype)))
+        assert missing.tolist() == [True] * 6 + [False] * 4
+    assert ops.is_missing(place(np.array([np.nan, np.inf], "float16"))).tolist() == [True, False]
+    assert not ops.is_missing(place(np.arange(3))).any()
 
 
 @pytest.mark.parametrize("min_valid", [0, 0.9, 1])

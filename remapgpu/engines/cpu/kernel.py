@@ -116,20 +116,15 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         staged = moves.stage_columns(at, sources, source_run, table, source_step, vector, piece)
                     magnitude = magnitude + staged
                 may_be_missing = has_void or not every(ops.is_ordinary(magnitude, fills))
+                n_staged = len(sources) * source_run
+                for side in range(n_sides if may_be_missing else 0):
+                    moves.screen(first_slots + side * stages[1], n_staged, vector, fills, nan)
                 if unmixed:
                     flags, matrices = load(unmixed + row // 2 * size, vector), (forward, n_source, 3, size)
-                    moves.mix((first_slots, stages[1]), sources, source_run, matrices, flags, fills, nan)
+                    moves.mix((first_slots, stages[1]), sources, source_run, matrices, flags, nan)
 
                 for part in range(n_parts):
                     stage, results = stages[0] + part * stages[1], outputs[0] + part * outputs[1]
-                    # A row with no value in the whole tile, such as a level above the model's top, needs no repair.
-                    any_value = splat(nan, rows)
-                    for slot in range(len(sources) * source_run if may_be_missing else 0):
-                        at = first_slots + part * stages[1] + slot * size_of(vector)
-                        screened = ops.without_fills(load(at, vector), fills, nan)
-                        any_value = ops.where(screened == screened, screened, any_value)
-                        store(at, screened)
-                    is_empty = any_value != any_value
 
                     # Memory would idle through the sums, so they fetch what is staged next, and written next.
                     next_row = (row + stride) % len(source_rows)
@@ -172,6 +167,8 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         lanes.scatter_parts(results, at, total, across, vector)
 
                     if may_be_missing and not picks:
+                        # A row with no value in the whole tile needs no repair.
+                        is_empty = moves.empty_rows(first_slots + part * stages[1], n_staged, vector, nan)
                         for group in range(first_group, end_group):
                             lane = np.int64(group) % in_step
                             first = (
@@ -195,7 +192,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                                 store(at, ops.where(plain == plain, plain, repaired))
 
                 if unmixed:
-                    moves.mix(outputs, targets, target_run, (backward, n_target, 2, size), flags, fills, nan)
+                    moves.mix(outputs, targets, target_run, (backward, n_target, 2, size), flags, nan)
                 for side in range(n_sides):
                     table = np.int64(target_rows.ctypes.data) + 8 * (row + side * rows)
                     at, line, part_of_vector = (

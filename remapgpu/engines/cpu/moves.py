@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes
 from remapgpu.engines.cpu.lanes import load, size_of, store
 from remapgpu.engines.pairs import mixed
@@ -103,9 +104,28 @@ def fetch_ahead(done: int, progress: int, lines: np.ndarray, rows: int, step: in
 
 
 @helper
-def mix(
-    parts: tuple[int, int], runs: np.ndarray, run_length: int, matrices: Any, flags: Any, fills: Any, nan: Any
-) -> None:
+def screen(at: int, n_slots: int, vector: Any, fills: Any, nan: Any) -> None:
+    """Turn the fill values in some slots into NaN."""
+    for _ in range(n_slots):
+        store(at, ops.without_fills(load(at, vector), fills, nan))
+        at += size_of(vector)
+
+
+@helper
+def empty_rows(at: int, n_slots: int, vector: Any, nan: Any) -> Any:
+    """True for the rows that are NaN in all of some slots, such as a level above the model's top."""
+    any_value = vector + nan
+    for _ in range(n_slots):
+        value = load(at, vector)
+        any_value = ops.where(value == value, value, any_value)
+        at += size_of(vector)
+        if lanes.every(any_value == any_value):
+            break
+    return any_value != any_value
+
+
+@helper
+def mix(parts: tuple[int, int], runs: np.ndarray, run_length: int, matrices: Any, flags: Any, nan: Any) -> None:
     """In place. `parts` has the first's address and the step, and `matrices` is (address, columns, rows, size)."""
     (at, apart), (first, n_columns, n_results, size) = parts, matrices
     for run in range(len(runs)):
@@ -115,5 +135,5 @@ def mix(
             for k in range(n_results):
                 entry, step = first + (3 * k * n_columns + column) * size, n_columns * size
                 entries = load(entry, nan), load(entry + step, nan), load(entry + 2 * step, nan)
-                store(at + k * apart, mixed(entries, values, two if k else one, flags, fills, nan))
+                store(at + k * apart, mixed(entries, values, two if k else one, flags))
             at += size_of(flags)

@@ -83,7 +83,7 @@ def specialised(variant: Variant) -> Moves:
     @helper
     def one_part(part: Any, entries: Any, one: Any, two: Any, is_unmixed: Any) -> Any:
         # Adding a negative zero is no instruction at all.
-        return mixed((entries[0], entries[1], -zero), (one, two, zero), two if part else one, is_unmixed, fills, nan)
+        return mixed((entries[0], entries[1], -zero), (one, two, zero), two if part else one, is_unmixed)
 
     @helper
     def read(shared: Any, arrays: Arrays, tile_sources: Any, slot: Any, rows: Rows, u: int) -> Any:
@@ -94,10 +94,11 @@ def specialised(variant: Variant) -> Moves:
             return nan
         column, row = uint32(tile_sources[0][tile_sources[1] + slot - 1]), nth_row(rows, u)
         at = address(row, column, arrays.n_source, arrays.levels)
+        value = ops.without_fills(arrays.source[at], fills, nan)
         if is_pair:
-            entries = forward_entries(arrays, rows.part, column)
-            return one_part(rows.part, entries, arrays.source[at], arrays.second_source[at], arrays.unmixed[row])
-        return ops.without_fills(arrays.source[at], fills, nan)
+            second = ops.without_fills(arrays.second_source[at], fills, nan)
+            return one_part(rows.part, forward_entries(arrays, rows.part, column), value, second, arrays.unmixed[row])
+        return value
 
     @helper
     def fetch(arrays: Arrays, rows: Rows, columns: Any, fetched: Any, flags: Any) -> None:
@@ -122,11 +123,27 @@ def specialised(variant: Variant) -> Moves:
         """`unmixed` has a bit for each row."""
         if not is_pair:
             stage_screened(shared, start, fetched)
-        elif unmixed:
+            return
+        if part == 0:
+            screen_pair(fetched)
+        if unmixed:
             stage_mixed(shared, start, fetched, part, entries, unmixed)
         else:
             # With a constant, the usual case is compiled without the choices.
             stage_mixed(shared, start, fetched, part, entries, uint32(0))
+
+    @helper
+    def screen_pair(fetched: Any) -> None:
+        """Turn fill values into NaN in the registers, once for all three parts."""
+        largest = zero
+        for m in range(loads):
+            for u in range(quad):
+                largest = max(largest, abs(fetched[0, m, u]) + abs(fetched[1, m, u]))
+        if not ops.is_ordinary(largest, fills):
+            for m in range(loads):
+                for u in range(quad):
+                    fetched[0, m, u] = ops.without_fills(fetched[0, m, u], fills, nan)
+                    fetched[1, m, u] = ops.without_fills(fetched[1, m, u], fills, nan)
 
     @helper
     def stage_mixed(shared: Any, start: Any, fetched: Any, part: Any, entries: Any, unmixed: Any) -> None:
@@ -162,7 +179,7 @@ def specialised(variant: Variant) -> Moves:
                 if is_pair:
                     for k in range(2):
                         entries = back[k, member, 0], back[k, member, 1], back[k, member, 2]
-                        results[k][at] = mixed(entries, three, three[k], unmixed & 1 << u, fills, nan)
+                        results[k][at] = mixed(entries, three, three[k], unmixed & 1 << u)
                 else:
                     results[0][at] = three[2]
 

@@ -1,1 +1,1 @@
-"""What every layer stands on: compilation, threads, the cache and the memory limit."""
+"""What every layer stands on: compilation, threads, caches, locks and the limits of the job."""

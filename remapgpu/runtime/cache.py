@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from remapgpu.errors import RemapError
-from remapgpu.runtime import memory
+from remapgpu.runtime import forks, memory
 
 Value = TypeVar("Value")
 
@@ -45,10 +45,14 @@ class Cache:
         self.clear()
 
     def clear(self) -> None:
-        self._lock = threading.Lock()
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.abandon_builds()
+
+    def abandon_builds(self) -> None:
+        """Stop waiting for other threads. A forked child has the entries, but not the threads that were building."""
+        self._lock = threading.Lock()
         self._building: dict[Hashable, Future[Any]] = {}
-        self.held = 0
+        self.held = sum(size for _, size in self._entries.values())
 
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """The value under `key`. Of many threads that ask at once, one builds and the rest wait."""
@@ -100,3 +104,4 @@ def _chosen_capacity() -> int | None:
 
 
 shared = Cache(_chosen_capacity())
+forks.in_child(shared.abandon_builds)

@@ -9,6 +9,8 @@ import numba
 import xxhash
 from numba.extending import register_jitable
 
+from remapgpu.runtime import upstream_numba
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -27,8 +29,7 @@ def _stamp(layer: str) -> str:
 def cache_name(function: Callable[..., Any], *variant: object) -> str:
     """A name that changes with the variant and with any source that the function may call.
 
-    Numba keeps one index a function name and doesn't lock it, so processes that add different variants at
-    once can pair a key with another's code. It also watches only the function's own file, not its helpers'.
+    Numba by itself watches only the function's own file, and not those of its helpers.
     """
     stamp = _stamp(function.__module__.split(".")[1])
     return f"{function.__name__}_{xxhash.xxh3_64_hexdigest(repr((stamp, variant)).encode())}"
@@ -37,14 +38,10 @@ def cache_name(function: Callable[..., Any], *variant: object) -> str:
 def kernel(function: Function, *variant: object) -> Function:
     """A serial CPU loop that releases the GIL. Call each variant with one set of argument types."""
     function.__qualname__ = cache_name(function, *variant)
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        # Neither the installation nor the home folder is writable, as in many containers.
-        return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    if not numba.config.DISABLE_JIT:
+        upstream_numba.keep_on_disk(compiled)
+    return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:

@@ -1,5 +1,6 @@
 """One pool of threads for all `nogil` work. Numba's own `parallel=True` aborts under Dask's threads."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,24 +11,37 @@ from typing import TypeVar
 
 from numba import config
 
+from remapgpu.runtime import forks, limits
+
 Item = TypeVar("Item")
+
+# A thread's stack and its allocator's arena reserve over 70 MB, which counts against `ulimit -v`, as its slabs do.
+_ADDRESS_BYTES_A_THREAD = 512 << 20
 
 _local = threading.local()
 
 
 @cache
+def _most() -> int:
+    """Numba counts the cores that the process may run on. A job's limits may allow fewer, unless the user chose."""
+    if "NUMBA_NUM_THREADS" in os.environ:
+        return int(config.NUMBA_NUM_THREADS)
+    allowed = min(config.NUMBA_NUM_THREADS, limits.cpu_quota(), limits.address_space() / _ADDRESS_BYTES_A_THREAD)
+    return max(math.ceil(allowed), 1)
+
+
+@cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(config.NUMBA_NUM_THREADS, thread_name_prefix="remapgpu")
+    return ThreadPoolExecutor(_most(), thread_name_prefix="remapgpu")
 
 
-if hasattr(os, "register_at_fork"):
-    # A forked child inherits the pool but none of its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+# A forked child inherits the pool but none of its threads.
+forks.in_child(_pool.cache_clear)
 
 
 def count() -> int:
-    """The threads this caller may use: the CPU affinity, unless NUMBA_NUM_THREADS or `limit` says less."""
-    return int(getattr(_local, "limit", config.NUMBA_NUM_THREADS))
+    """The threads this caller may use: those that the job may, unless `limit` says less."""
+    return int(getattr(_local, "limit", None) or _most())
 
 
 @contextmanager

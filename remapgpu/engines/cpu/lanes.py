@@ -11,10 +11,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from remapgpu.engines import ops
+from remapgpu.runtime.upstream_numba import cgutils
 
 LINE_BYTES = 64
 QUAD_BYTES = 16

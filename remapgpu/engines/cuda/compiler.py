@@ -4,10 +4,7 @@ This is the only module that imports `numba.cuda`. Launching through CuPy takes 
 dispatcher, and leaves one library in charge of devices, streams and memory.
 """
 
-import contextlib
-import os
 import re
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,9 +15,8 @@ import numba_cuda
 import numpy as np
 from numba import cuda
 from numba.cuda import types
-from numba.misc.appdirs import user_cache_dir
 
-from remapgpu.runtime import jit
+from remapgpu.runtime import diskcache, jit, upstream_numba
 
 __all__ = ["Kernel", "cuda"]
 
@@ -78,20 +74,28 @@ class Kernel:
         return self._loaded[device]
 
     def _machine_code(self, capability: tuple[int, int]) -> bytes:
-        folder = Path(numba.config.CACHE_DIR or user_cache_dir("numba")) / "remapgpu"
-        path = folder / f"{jit.cache_name(*self._identity, capability, numba_cuda.__version__)}.cubin"
-        if path.exists():
-            return path.read_bytes()
+        compilers = numba.__version__, numba_cuda.__version__, toolkit_version()
+        name = f"{jit.cache_name(*self._identity, capability, compilers)}.cubin"
+        paths = [folder / "remapgpu" / name for folder in _cache_folders()]
+        for path in paths:
+            if code := diskcache.load(path):
+                return code
         code = self.compile(capability)
-        # With nowhere to write, the next process compiles again.
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-                file.write(code)
-                file.flush()
-                os.fsync(file.fileno())
-            Path(file.name).replace(path)
+        for path in paths:
+            if diskcache.save(path, code):
+                break
         return code
+
+
+def toolkit_version() -> tuple[int, int]:
+    """Environments that share a home folder may have different toolkits, whose code not every driver can load."""
+    return cuda.runtime.get_version()
+
+
+def _cache_folders() -> list[Path]:
+    """The folder that NUMBA_CACHE_DIR names may belong to another user, so the user's own comes after it."""
+    chosen = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else []
+    return [*chosen, upstream_numba.user_cache_folder()]
 
 
 def check() -> None:
@@ -100,4 +104,4 @@ def check() -> None:
     def nothing(flag: Any) -> None:
         pass
 
-    Kernel(nothing, ["int32"], 1, (np.__version__, numba.__version__)).launch(1, 0)
+    Kernel(nothing, ["int32"], 1, np.__version__).launch(1, 0)

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from remapgpu.errors import BackendError
 from remapgpu.runtime.jit import helper, kernel
+from remapgpu.runtime.upstream_numba import cgutils
 
 
 class Driver(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from remapgpu.engines.cpu import lanes
 from remapgpu.engines.cpu.lanes import Lanes
+from remapgpu.runtime.upstream_numba import cgutils, cpu_features
 
 VECTOR_BYTES = 32
 """The widest vector that AVX2 permutes in one step."""
@@ -88,7 +88,7 @@ def permuted(typing: Any, window: Lanes, level: types.Integer, table: Lanes) -> 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         beyond, result = builder.sub(args[2], _repeated(builder, args[1], table)), args[0]
         within = builder.and_(beyond, _repeated(builder, _INT32(table.count - 1), table))
-        if "+avx2" in context.codegen().magic_tuple()[2]:
+        if "+avx2" in cpu_features(context):
             return _permuted_by_avx2(builder, args[0], within)
         for lane in map(_INT32, range(table.count)):
             number = builder.extract_element(args[0], builder.extract_element(within, lane))

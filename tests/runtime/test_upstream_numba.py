@@ -1,0 +1,159 @@
+"""The kernels' disk cache, and each undocumented name of Numba's that remapgpu uses."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+import numba
+import pytest
+from numba.core import codegen
+from numba.extending import intrinsic
+
+from remapgpu.runtime import upstream_numba
+
+
+def double(number):
+    return 2 * number
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def compiles():
+    """Call a kernel as a new process would, and say whether it had to be compiled."""
+    kernel = numba.njit(double)
+    upstream_numba.keep_on_disk(kernel)
+    assert kernel(21) == 42
+    return bool(kernel.stats.cache_misses)
+
+
+def files(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut": lambda content: content[: len(content) // 2],
+    "with a hole": lambda content: content[:500] + bytes(500) + content[1000:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_compiled_again_and_mended(folder, damage):
+    assert compiles()
+    # With Numba's own files there would be two.
+    (path,) = files(folder)
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+@pytest.mark.parametrize("number", [errno.EDQUOT, errno.EACCES], ids=errno.errorcode.get)
+def test_a_cache_that_cannot_be_written_is_done_without(folder, monkeypatch, number):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "replace", refuse)
+    assert compiles()
+    assert files(folder) == []
+
+
+def test_a_folder_that_is_lost_after_the_import_is_done_without(folder):
+    kernel = numba.njit(double)
+    upstream_numba.keep_on_disk(kernel)
+    Path(kernel.stats.cache_path).rmdir()
+    Path(kernel.stats.cache_path).touch()
+    assert kernel(21) == 42
+
+
+def test_each_kind_of_processor_has_files_of_its_own(folder, monkeypatch):
+    """Two nodes start at once, so neither sees the other's files. They must not then write to the same name."""
+    names = []
+    for features in ("+avx2", "+avx2,+avx512f"):
+        monkeypatch.setattr(codegen.CPUCodegen, "magic_tuple", lambda self, each=features: ("x86_64", "cpu", each))
+        assert compiles()
+        names.append({path.name for path in files(folder)})
+        for path in files(folder):
+            path.unlink()
+    assert all(names) and names[0].isdisjoint(names[1])
+
+
+def test_an_intrinsic_sees_the_processors_features():
+    seen = []
+
+    @intrinsic
+    def look(typing):
+        def generate(context, builder, signature, arguments):
+            seen.extend(upstream_numba.cpu_features(context))
+
+        return numba.types.void(), generate
+
+    numba.njit(lambda: look())()
+    assert seen == (numba.config.CPU_FEATURES or codegen.get_host_cpu_features()).split(",")
+
+
+def test_the_helpers_for_intrinsics_are_there():
+    for name in ("get_or_insert_function", "unpack_tuple", "raw_memcpy", "voidptr_t"):
+        assert hasattr(upstream_numba.cgutils, name), name
+
+
+def test_the_compiler_holds_the_lock_that_forks_wait_for():
+    held = []
+
+    @intrinsic
+    def look(typing):
+        held.append(upstream_numba.global_compiler_lock.is_locked())
+        return numba.types.void(), lambda *arguments: None
+
+    numba.njit(lambda: look())()
+    assert held and all(held)
+
+
+@pytest.fixture
+def cubins(folder, monkeypatch):
+    """Fetches a CUDA kernel's code as a new process would. Gives the list that counts compilations, too."""
+    pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
+    from remapgpu.engines.cuda import compiler
+
+    compiled = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "home"))
+    monkeypatch.setattr(compiler.Kernel, "compile", lambda self, capability: compiled.append(1) or b"machine code")
+
+    def count_after_fetching():
+        assert compiler.Kernel(compiler.check, [], 1, None)._machine_code((9, 0)) == b"machine code"
+        return len(compiled)
+
+    return count_after_fetching
+
+
+def test_a_cubin_is_kept_for_its_toolkit_alone(cubins, monkeypatch):
+    from remapgpu.engines.cuda import compiler
+
+    assert [cubins(), cubins()] == [1, 1]
+    monkeypatch.setattr(compiler.cuda.runtime, "get_version", lambda: (99, 0))
+    assert cubins() == 2
+
+
+def test_a_cut_cubin_is_compiled_again(cubins, folder):
+    cubins()
+    (path,) = files(folder)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert [cubins(), cubins()] == [2, 2]
+
+
+def test_other_users_can_read_a_cubin(cubins, folder):
+    before = os.umask(0o022)
+    try:
+        cubins()
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(path.stat().st_mode) for path in files(folder)] == [0o644]
+
+
+def test_cubins_go_to_the_users_own_folder_if_the_shared_one_is_closed(cubins, folder):
+    (folder / "remapgpu").touch()
+    assert [cubins(), cubins()] == [1, 1]
+    assert [path.parent for path in folder.rglob("*.cubin")] == [folder / "home" / "numba" / "remapgpu"]

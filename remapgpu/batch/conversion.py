@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -11,12 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from remapgpu.batch import paths
+from remapgpu.batch import resuming
 from remapgpu.batch.groups import GroupPlan
 from remapgpu.batch.outputs import FilePlan, plan_file
 from remapgpu.batch.settings import Settings
 from remapgpu.batch.slabs import Piece
 from remapgpu.errors import RemapError
+from remapgpu.formats import atomic
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.inputs import open_input
 from remapgpu.formats.netcdf.model import Sinks
@@ -43,21 +43,28 @@ class Request:
     settings: Settings
     overwrite: bool
     dry_run: bool
+    recorded_options: resuming.RecordedOptions
 
 
 class Converter:
     """A thread a file while there are files to start, since writers to one file wait for each other. Then they help."""
 
-    def __init__(self, jobs: int, on_progress: Callable[[Path, float], None] = lambda path, share: None) -> None:
+    def __init__(
+        self,
+        jobs: int,
+        on_progress: Callable[[Path, float], None] = lambda path, share: None,
+        stopping: threading.Event | None = None,
+    ) -> None:
+        """Once `stopping` is set, conversions end after the slabs in hand, and remove what they have written."""
         self._jobs, self._on_progress = jobs, on_progress
         self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="remapgpu-file")
-        self._stopping = threading.Event()
+        self._stopping = stopping or threading.Event()
         self._unfinished = 1
         self._seen: set[str] = set()
         self._room, self._held = threading.Condition(), 0
 
     def convert_all(self, requests: Sequence[Request]) -> Generator[Outcome, None, None]:
-        """If this is closed early, conversions end after the slabs in hand, and remove what they have written."""
+        """The outcomes in the order that they come. Closing this early stops the conversions."""
         self._unfinished = len(requests)
         try:
             for future in as_completed([self._pool.submit(self.convert, request) for request in requests]):
@@ -69,16 +76,20 @@ class Converter:
 
     def convert(self, request: Request) -> Outcome:
         """One bad file never stops a batch, so every failure is an outcome."""
-        start, names = time.perf_counter(), (request.input, request.output)
+        start = time.perf_counter()
         try:
+            made_from = resuming.record(request.input, request.recorded_options)
             with open_input(request.input) as opened:
                 plan = plan_file(opened, request.settings)
+                plan.groups[0].attrs = plan.groups[0].attrs | {resuming.ATTRIBUTE: made_from}
                 if not request.dry_run:
                     self._write(plan, request)
         except Exception as error:
-            return Outcome(*names, "failed", explain(error))
+            return Outcome(request.input, request.output, "failed", explain(error))
         status: Literal["planned", "converted"] = "planned" if request.dry_run else "converted"
-        return Outcome(*names, status, plan.summary, tuple(plan.notes), time.perf_counter() - start)
+        return Outcome(
+            request.input, request.output, status, plan.summary, tuple(plan.notes), time.perf_counter() - start
+        )
 
     def _write(self, plan: FilePlan, request: Request) -> None:
         create = classic.create
@@ -86,15 +97,11 @@ class Converter:
             from remapgpu.formats.netcdf.hdf5 import create
         work = [(group, piece) for group in plan.plans for piece in group.pieces()]
         memory.require(max((piece.nbytes for _, piece in work), default=0), "One slab", "Choose a coarser target.")
-        with paths.whole_or_nothing(request.output, request.overwrite) as temporary:
-            try:
-                with create(temporary, plan.groups, plan.data_model) as sinks:
-                    self._run_all(work, sinks, request.input)
-            except (OSError, RuntimeError) as error:
-                # The netCDF library reports a full disk as "HDF error".
-                if shutil.disk_usage(temporary.parent).free < 1 << 20:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(request.output)) from error
-                raise
+        with atomic.whole_or_nothing(request.output, request.overwrite) as partial:
+            with create(partial, plan.groups, plan.data_model) as sinks:
+                self._run_all(work, sinks, request.input)
+            if self._stopping.is_set():
+                raise CancelledError
 
     def _run_all(self, work: list[tuple[GroupPlan, Piece]], sinks: Sinks, path: Path) -> None:
         total, count = sum(piece.nbytes for _, piece in work), len(work)
@@ -126,8 +133,13 @@ class Converter:
 
 
 def explain(error: BaseException) -> str:
+    """The cause of a failure, with its cure where we know one."""
     if isinstance(error, RemapError):
         return str(error)
+    if isinstance(error, MemoryError):
+        return f"Memory ran out. {error}".rstrip(". ") + ". Use fewer --jobs, or ask for more memory."
+    if isinstance(error, OSError) and error.errno == errno.ELOOP:
+        return f"{error.filename} is behind a loop of symbolic links. Mend the links."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{os.strerror(error.errno)}. Make room, and run again with --skip-existing."
     if isinstance(error, OSError) and error.errno == errno.EFBIG:
@@ -135,8 +147,3 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno) + (f": {error.filename}" if error.filename else "")
     return f"{type(error).__name__}: {error}"
-
-
-def convert_on_worker(request: Request) -> Outcome:
-    """One file as a task of a Dask cluster, which has its own thread for each core."""
-    return Converter(jobs=1).convert(request)

@@ -1,24 +1,18 @@
-"""Which files are read and which are written, and how an output gets its name only when it is whole."""
+"""Which files are read and which are written."""
 
 import glob
 import os
 import re
-import secrets
-import socket
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
-import psutil
-import xxhash
-
 from remapgpu.errors import RemapError
+from remapgpu.formats import atomic
 
 PathLike = str | os.PathLike[str]
 
 _NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf")
 _HDF5_SUFFIXES = (".hdf5", ".h5")
-_TEMPORARY = re.compile(r"\.remapgpu-(?P<output>\w{16})-(?P<host>\w{16})-(?P<process>\d{1,9})-\w+\.part")
 
 
 def find_inputs(arguments: Iterable[PathLike]) -> list[Path]:
@@ -57,7 +51,7 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
         outputs = [place]
     sources: dict[Path, Path] = {}
     for source, target in zip(inputs, outputs, strict=True):
-        if (other := sources.setdefault(target, source)) != source:
+        if (other := sources.setdefault(atomic.destination(target), source)) != source:
             raise RemapError(f"{other} and {source} would share the output {target}. Convert them to separate folders.")
     if blocking := next((each for each in outputs[0].parents if each.exists() and not each.is_dir()), None):
         raise RemapError(f"The output can't go inside {blocking}, which is a file. Choose another place.")
@@ -69,55 +63,17 @@ def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     """Files are compared by their inodes, which sees through every kind of link."""
     read = {_identity(path): path for path in inputs if path.exists()}
     # Through folders that are yet to be made, only the resolved name shows what would be replaced.
-    for output in (each for each in map(Path.resolve, outputs) if each.exists()):
+    for output in (each for each in map(atomic.destination, outputs) if each.exists()):
         if source := read.get(_identity(output)):
             raise RemapError(f"The output {output} is the input {source}, which is never replaced. Choose another.")
         if not output.is_file():
             raise RemapError(f"The output {output} exists and is not a plain file. Choose another.")
 
 
+def require_absent(output: Path) -> None:
+    atomic.require_absent(output)
+
+
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
-
-
-def require_absent(output: Path) -> None:
-    if os.path.lexists(output):
-        raise RemapError(f"The output {output} exists. Pass --overwrite to replace it.")
-
-
-@contextmanager
-def whole_or_nothing(output: Path, overwrite: bool) -> Iterator[Path]:
-    """A new, empty file beside `output`, which takes that name if the block ends well."""
-    output.parent.mkdir(parents=True, exist_ok=True)
-    owner = f"{_digest(output.name)}-{_digest(socket.gethostname())}-{os.getpid()}-{secrets.token_hex(4)}"
-    temporary = output.absolute().with_name(f".remapgpu-{owner}.part")
-    try:
-        temporary.touch(exist_ok=False)
-        yield temporary
-        if not overwrite:
-            require_absent(output)
-        temporary.replace(output)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def clear_leftovers(outputs: Iterable[Path]) -> None:
-    """Remove what killed runs left of these outputs. Those of other outputs may belong to a job on another node."""
-    by_folder: dict[Path, set[str]] = {}
-    for output in outputs:
-        by_folder.setdefault(output.parent, set()).add(_digest(output.name))
-    for folder, ours in by_folder.items():
-        for path in folder.glob(".remapgpu-*.part"):
-            if (match := _TEMPORARY.fullmatch(path.name)) and match["output"] in ours and not _is_running(match):
-                path.unlink(missing_ok=True)
-
-
-def _is_running(owner: re.Match[str]) -> bool:
-    process = int(owner["process"])
-    # In containers every run may get the same process id.
-    return owner["host"] == _digest(socket.gethostname()) and process != os.getpid() and psutil.pid_exists(process)
-
-
-def _digest(name: str) -> str:
-    return xxhash.xxh3_64_hexdigest(os.fsencode(name))

@@ -2,19 +2,21 @@
 
 import os
 import reprlib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from remapgpu.batch import paths
-from remapgpu.batch.conversion import Converter, Outcome, Request, convert_on_worker, explain
+from remapgpu.batch import cluster, paths, resuming
+from remapgpu.batch.conversion import Converter, Outcome, Request, explain
 from remapgpu.batch.paths import PathLike
 from remapgpu.batch.settings import Settings, check_range, named_files, resolved
 from remapgpu.engines import choice
 from remapgpu.errors import RemapError
+from remapgpu.formats import atomic
+from remapgpu.formats.netcdf.inputs import require_positioned_io
 from remapgpu.runtime import threads
+from remapgpu.runtime.text import one_line
 
 
 class ConversionError(RemapError):
@@ -80,7 +82,8 @@ def convert(
     jobs
         The threads to use. By default, one for each core.
     overwrite, skip_existing
-        What to do about an output that exists. By default that file fails.
+        What to do about an output that exists. By default that file fails. `skip_existing` keeps one that is whole
+        and was made from the same input with the same options. With both, only the others are made again.
     dry_run
         Check and plan every file, and write nothing.
     scheduler
@@ -96,22 +99,27 @@ def convert(
     --------
     >>> remapgpu.convert("run/*.eam.h0.*.nc", "latlon/", 0.5, deflate=1, skip_existing=True)
     """
-    if overwrite and skip_existing:
-        raise RemapError("Existing outputs can be overwritten or skipped, not both. Pass one of the two options.")
+    require_positioned_io()
     check_range("jobs", jobs, 1, 4096)
     keywords = keywords if grid is None else {"grid": grid} | keywords
     settings = Settings(
         resolved(keywords),
-        *(points, None if vars is None else _names(vars), _names(exclude), format, deflate, significant_digits),
-        command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
+        points=points,
+        variables=None if vars is None else _names(vars),
+        exclude=_names(exclude),
+        format=format,
+        deflate=deflate,
+        significant_digits=significant_digits,
+        command=command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
     )
     if scheduler is None:
         choice.choose(keywords.get("backend", "auto"), [])
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     pairs = paths.pair(found, output, named_files(keywords).values())
-    requests = [Request(*pair, settings, overwrite, dry_run) for pair in pairs]
+    recorded = resuming.recorded_options(settings)
+    requests = [Request(source, target, settings, overwrite, dry_run, recorded) for source, target in pairs]
     outcomes = _run(requests, skip_existing, jobs or threads.count(), scheduler, observer or Observer())
-    if failures := [f"{each.input}: {each.message}" for each in outcomes if each.status == "failed"]:
+    if failures := [one_line(f"{each.input}: {each.message}") for each in outcomes if each.status == "failed"]:
         raise ConversionError("\n".join([f"{len(failures)} of {len(outcomes)} files failed.", *failures]), outcomes)
     return outcomes
 
@@ -124,7 +132,7 @@ def _run(
     requests: list[Request], skip_existing: bool, jobs: int, scheduler: str | None, observer: Observer
 ) -> list[Outcome]:
     if not requests[0].dry_run:
-        paths.clear_leftovers(request.output for request in requests)
+        atomic.clear_leftovers(request.output for request in requests)
     outcomes = {each.input: outcome for each in requests if (outcome := _settled(each, skip_existing))}
     pending = [request for request in requests if request.input not in outcomes]
     observer.started([request.input for request in pending])
@@ -133,7 +141,7 @@ def _run(
     run = (
         Converter(jobs, observer.advanced).convert_all(pending)
         if scheduler is None
-        else _on_cluster(pending, scheduler)
+        else cluster.convert_all(pending, scheduler)
     )
     with closing(run):
         for outcome in run:
@@ -143,35 +151,19 @@ def _run(
 
 
 def _settled(request: Request, skip_existing: bool) -> Outcome | None:
-    """The outcome of a file whose output is in the way."""
-    if skip_existing and request.output.exists():
-        return Outcome(request.input, request.output, "skipped", "the output exists")
-    try:
-        if not request.overwrite:
-            paths.require_absent(request.output)
-    except RemapError as error:
-        return Outcome(request.input, request.output, "failed", f"{error} To resume a job, pass --skip-existing.")
-    return None
-
-
-def _on_cluster(requests: list[Request], address: str) -> Generator[Outcome, None, None]:
-    try:
-        import distributed
-    except ImportError:
-        raise RemapError('A scheduler needs the distributed package: pip install ".[distributed]".') from None
-    try:
-        client = distributed.Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise RemapError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
-    with client:
-        # Workers have their own working folders.
-        sent = [replace(each, input=each.input.absolute(), output=each.output.absolute()) for each in requests]
-        futures = dict(zip(client.map(convert_on_worker, sent, pure=False), requests, strict=True))
-        for future in distributed.as_completed(futures, loop=client.loop):
-            request = futures[future]
-            try:
-                yield replace(future.result(), input=request.input, output=request.output)
-            except Exception as error:
-                yield Outcome(request.input, request.output, "failed", explain(error))
-    # A worker that was killed leaves its file behind, and another has since done the work.
-    paths.clear_leftovers(request.output for request in requests if not request.dry_run)
+    """The outcome of a file whose output is in the way, or None if the file is to be converted."""
+    source, output = request.input, request.output
+    if not os.path.lexists(output):
+        return None
+    if skip_existing:
+        try:
+            # An output without a record may be stale. Where replacing it is allowed, it isn't given the benefit.
+            objection = resuming.objection(source, output, request.recorded_options, needs_record=request.overwrite)
+        except OSError as error:
+            return Outcome(source, output, "failed", explain(error))
+        if objection is None:
+            return Outcome(source, output, "skipped", "the output exists")
+        message = f"The output {output} {objection}. Add --overwrite to make it again."
+    else:
+        message = f"The output {output} exists. Pass --overwrite to replace it, or --skip-existing to resume a job."
+    return None if request.overwrite else Outcome(source, output, "failed", message)

@@ -8,8 +8,8 @@ from functools import cache
 from types import FrameType
 
 from remapgpu.cli import startup
-from remapgpu.cli.text import printable
 from remapgpu.errors import RemapError
+from remapgpu.runtime.text import one_line
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     startup.collect_less()
     startup.keep_freed_memory()
     startup.quieten_blas()
+    startup.do_without_file_locks()
     if arguments[1:] and not {"-h", "--help"} & set(arguments):
         startup.skip_optional_imports()
     try:
@@ -36,14 +37,17 @@ def run(arguments: list[str]) -> None:
     try:
         app(arguments, prog_name="remapgpu", obj=arguments)
     except (RemapError, OSError) as error:
-        print(f"remapgpu: {printable(in_flags(str(error)))}", file=sys.stderr)
+        print(f"remapgpu: {one_line(in_flags(str(error)))}", file=sys.stderr)
+        sys.exit(1)
+    except MemoryError as error:
+        print(f"remapgpu: Memory ran out. {one_line(error)}".rstrip(), file=sys.stderr)
         sys.exit(1)
 
 
 @cache
 def _warn_once(message: str) -> None:
     """Every slab of every file would repeat it, with a line of our source."""
-    print(f"remapgpu: warning: {printable(message)}", file=sys.stderr)
+    print(f"remapgpu: warning: {one_line(message)}", file=sys.stderr)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -62,7 +62,7 @@ def convert(
     jobs: Annotated[int | None, Option("-j", "--jobs", metavar="N", help="Threads. By default, one a core.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
     overwrite: Overwrite = False,
-    skip_existing: Annotated[bool, Option("--skip-existing", help="Leave outputs that exist: resume a job.")] = False,
+    skip_existing: Annotated[bool, Option("--skip-existing", help="Keep outputs that are up to date.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check every file and write nothing.")] = False,
     quiet: Annotated[bool, Option("-q", "--quiet", help="Print only failures.")] = False,
     points: Annotated[bool, Option("--points", help="Take --lat and --lon as points, not as axes.")] = False,

@@ -9,7 +9,8 @@ from typing import Any, Self
 from remapgpu.batch.conversion import Outcome
 from remapgpu.batch.run import ConversionError, Observer
 from remapgpu.cli.flags import in_flags
-from remapgpu.cli.text import counted, printable
+from remapgpu.cli.text import counted
+from remapgpu.runtime.text import one_line
 
 
 class Report(Observer):
@@ -31,8 +32,12 @@ class Report(Observer):
             from rich.console import Console
 
             self._bar = progress.Progress(
-                *(progress.BarColumn(), progress.TaskProgressColumn(), progress.DownloadColumn()),
-                *(progress.TransferSpeedColumn(), progress.TimeRemainingColumn(), "left"),
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.DownloadColumn(),
+                progress.TransferSpeedColumn(),
+                progress.TimeRemainingColumn(),
+                "left",
                 console=Console(stderr=True, soft_wrap=True),
                 transient=True,
                 redirect_stdout=sys.stdout.isatty(),
@@ -49,11 +54,11 @@ class Report(Observer):
         self._counts[outcome.status] += 1
         self._bytes_read += size * (outcome.status == "converted")
         if outcome.status == "failed":
-            print(printable(f"failed {outcome.input}: {in_flags(outcome.message)}"), file=sys.stderr, flush=True)
+            print(one_line(f"failed {outcome.input}: {in_flags(outcome.message)}"), file=sys.stderr, flush=True)
         elif not self._quiet:
             seconds = f", {outcome.seconds:.1f} s" * (outcome.status == "converted")
             line = f"{outcome.status} {outcome.input} -> {outcome.output}: {outcome.message}{seconds}"
-            print(printable("\n  ".join([line, *outcome.notes])), flush=True)
+            print("\n  ".join(map(one_line, [line, *outcome.notes])), flush=True)
 
     def _advance(self, path: Path, size: int) -> None:
         if self._bar is not None:
@@ -66,7 +71,7 @@ class Report(Observer):
         if self._counts and not self._quiet:
             print(self._summary(), flush=True)
         if isinstance(error, KeyboardInterrupt | SystemExit):
-            print("Stopped. Run again with --skip-existing to finish.", file=sys.stderr)
+            print("Stopped. To finish, run the same command with --skip-existing.", file=sys.stderr)
         if isinstance(error, ConversionError):
             # Each failure has been shown already.
             sys.exit(1)

@@ -1,6 +1,6 @@
-"""Start-up takes several times as long as converting a 300 MB file. These save a third of it, and a tenth of the rest.
+"""Settings that change the whole process, so that only the command uses them.
 
-They change the whole process, so only the command uses them.
+Start-up takes several times as long as converting a 300 MB file. These save a third of it, and a tenth of the rest.
 """
 
 import ctypes
@@ -9,6 +9,11 @@ import importlib
 import os
 import platform
 import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from remapgpu.runtime import filelocks
 
 # xarray imports the first four to check types against, and Numba the last for np.correlate. Files are read as NumPy.
 _UNNEEDED = ("dask.array", "cupy", "pint", "sparse", "scipy.linalg")
@@ -23,6 +28,13 @@ def collect_less() -> None:
 def quieten_blas() -> None:
     """Its threads spin as they wait, and our matrices are too small for them. NumPy reads this as it is imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def do_without_file_locks() -> None:
+    """Where an output's folder has no locks, netCDF writes in the temporary one. This is for when that has none."""
+    with suppress(OSError):
+        if filelocks.are_unsupported(Path(tempfile.gettempdir())):
+            os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
 
 
 def keep_freed_memory() -> None:

@@ -1,9 +1,11 @@
 """Text on its way to a terminal or a log."""
 
+from remapgpu.runtime.text import one_line
+
 
 def printable(text: object) -> str:
-    """Names and attributes come from files, and could hold a terminal's control codes."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in str(text))
+    """Text of several lines, in which a terminal's control codes are spelt out."""
+    return "\n".join(map(one_line, str(text).split("\n")))
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from remapgpu.errors import GridError
+from remapgpu.formats import opening
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import sphere
 from remapgpu.grids.meshes.mesh import RING
@@ -24,7 +25,7 @@ def opened(source: xr.Dataset | xr.DataArray | str | os.PathLike[str]) -> Iterat
     if isinstance(source, xr.DataArray):
         yield source.coords.variables
     elif isinstance(source, xr.Dataset):
-        truncation.check_sources([source.encoding])
+        truncation.check_paths([source.encoding.get("source")])
         centres = source.variables.get("centerCoords")
         yield source.variables if centres is None else {"lon": centres[..., 0], "lat": centres[..., 1]}
     else:
@@ -32,14 +33,14 @@ def opened(source: xr.Dataset | xr.DataArray | str | os.PathLike[str]) -> Iterat
             yield variables
 
 
-def _open(path: Path) -> xr.Dataset:
+def _open(path: Path) -> AbstractContextManager[xr.Dataset]:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise GridError(
             f"source={str(path)!r:.200} is neither a file nor a grid's name, such as 'ne30pg2', "
             "'ne30np4:equiangular' or 'ne30np4:bilinear'."
         )
     try:
-        return xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False)
+        return opening.dataset(path, decode_times=False, decode_timedelta=False)
     except OSError as error:
         raise GridError(
             f"source={str(path)!r} can't be read as netCDF ({error.strerror}). Pass an Exodus, SCRIP or ESMF "

@@ -1,6 +1,8 @@
 """Real processes that are killed or run out of room: no partial file ever has a final name."""
 
+import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -53,12 +55,29 @@ def test_a_killed_job_is_finished_by_a_rerun(run, tmp_path, number):
     assert "Traceback" not in errors
     assert any(out.glob(".*.part")) == (number == signal.SIGKILL)
     whole = list(out.glob("*.nc"))
-    outcomes = remapgpu.convert(run, out, 2, vars="T", skip_existing=True)
+    outcomes = remapgpu.convert(run, out, 2, vars="T", deflate=9, skip_existing=True)
     assert sorted(each.output for each in outcomes if each.status == "skipped") == sorted(whole)
     assert sorted(out.iterdir()) == [each.output for each in outcomes]
     remapgpu.convert(run / "00.nc", tmp_path / "undisturbed.nc", 2, vars="T")
     for path in whole:
         assert_same_values(load(path), load(tmp_path / "undisturbed.nc"))
+
+
+@pytest.mark.parametrize("kilobytes", [1, 20, 100])
+def test_a_limit_that_free_space_does_not_show_is_named(run, tmp_path, kilobytes):
+    """As with a quota, the disk itself has room. Each limit stops another stage of writing netCDF-4."""
+    remapgpu.convert(run / "00.nc", tmp_path / "warm.nc", format="netcdf4")
+
+    def convert_within_the_limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (kilobytes << 10, resource.RLIM_INFINITY))
+        with pytest.raises(remapgpu.ConversionError, match="larger than this file system or `ulimit -f` allows"):
+            remapgpu.convert(run / "00.nc", tmp_path / "out" / "00.nc", format="netcdf4")
+
+    child = multiprocessing.get_context("fork").Process(target=convert_within_the_limit)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 @pytest.mark.parametrize("format", ["classic", "netcdf4"])

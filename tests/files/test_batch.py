@@ -1,6 +1,7 @@
 """Batches: which files are read and written, selections, and failures that leave the rest alone."""
 
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 import remapgpu
 from remapgpu import ConversionError, RemapError
+from remapgpu.batch.conversion import Converter
+from remapgpu.batch.run import Observer
 from remapgpu.runtime import cache
 from remapgpu.weights.recipe import Recipe
 from tests.files.histories import assert_matches_accessor, assert_same_values, history, load, write
@@ -68,7 +71,9 @@ def test_an_existing_output_is_replaced_only_on_request():
     with pytest.raises(ConversionError, match=r"out/a\.nc exists\. Pass --overwrite") as caught:
         remapgpu.convert("run", "out")
     assert [each.status for each in caught.value.outcomes] == ["failed", "converted"]
-    assert [each.status for each in remapgpu.convert("run", "out", skip_existing=True)] == ["skipped"] * 2
+    with pytest.raises(ConversionError, match="doesn't open as a whole netCDF file") as caught:
+        remapgpu.convert("run", "out", skip_existing=True)
+    assert [each.status for each in caught.value.outcomes] == ["failed", "skipped"]
     assert Path("out/a.nc").read_text() == "precious"
     remapgpu.convert("run", "out", overwrite=True)
     assert_matches_accessor("run/a.nc", "out/a.nc")
@@ -97,7 +102,6 @@ def test_a_grid_file_counts_as_an_input():
         ("run", "out.nc", {}, "2 inputs would share"),
         ("run/*.nc4", "out", {}, "No netCDF file was found"),
         ("run/a.nc", "pipe", {"overwrite": True}, "not a plain file"),
-        ("run", "out", {"overwrite": True, "skip_existing": True}, "overwritten or skipped, not both"),
         ("run", "out", {"vars": "T", "exclude": "T"}, "both asked for and excluded"),
         ("run", "out", {"method": "cubic"}, "method='cubic' is not known"),
         ("run", "out", {"deflate": 10}, "deflate is a whole number"),
@@ -152,6 +156,36 @@ def test_files_are_spread_over_a_cluster():
         assert cluster.scheduler.n_tasks == 3
     for name in ("a.nc", "b.nc"):
         assert_matches_accessor(f"run/{name}", f"out/{name}")
+
+
+def test_a_stopped_job_stops_the_workers_too(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    writing, ended = threading.Event(), threading.Event()
+    run_all = Converter._run_all
+
+    def slowly(self, *arguments):
+        """The second file is still being written when the first is reported."""
+        if arguments[-1].name == "b.nc":
+            writing.set()
+            self._stopping.wait(2)
+        writing.wait(20)
+        return run_all(self, *arguments)
+
+    class Interrupter(Observer):
+        def finished(self, outcome):
+            raise SystemExit
+
+    convert = Converter.convert
+    monkeypatch.setattr(Converter, "_run_all", slowly)
+    monkeypatch.setattr(
+        Converter, "convert", lambda self, job: (convert(self, job), job.input.name == "b.nc" and ended.set())[0]
+    )
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **local) as cluster:
+        with pytest.raises(SystemExit):
+            remapgpu.convert("run", "out", vars="TS", scheduler=cluster.scheduler_address, observer=Interrupter())
+        assert ended.is_set()
+        assert names("out") == ["a.nc"]
 
 
 def test_a_regional_mask_is_not_true_outside_its_region():

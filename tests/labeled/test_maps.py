@@ -273,12 +273,12 @@ def test_what_cant_be_written(data, tmp_path, method, name, message):
 
 
 def test_a_failed_write_keeps_the_old_file(data, tmp_path, monkeypatch):
-    def fill_the_disk(self, path, **options):
+    def fill_the_disk(path, data_model):
         path.write_text("half")
         raise OSError("No space left on device")
 
     (tmp_path / "map.nc").write_text("old")
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
+    monkeypatch.setattr("remapgpu.formats.opening.creating", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         remapgpu.Remapper(data, method="nearest").to_netcdf(tmp_path / "map.nc")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

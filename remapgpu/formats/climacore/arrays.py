@@ -14,6 +14,7 @@ from xarray.backends import BackendArray, CachingFileManager
 from xarray.core import indexing
 
 from remapgpu.formats.climacore.records import Record
+from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 Blocks = Callable[[slice, slice], np.ndarray]
 """Gives the block at some elements and levels, or something that broadcasts to it."""
@@ -49,7 +50,7 @@ class Stored:
 
     def read(self, component: int, elements: slice, levels: slice) -> np.ndarray:
         key = {"H": elements, "F": component, "V": levels}
-        with self.manager.acquire_context() as file:
+        with LIBRARY_LOCK, self.manager.acquire_context() as file:
             values = np.asarray(file[self.path][tuple(key.get(axis, slice(None)) for axis in self.axes)])
         return values[tuple(slice(None) if axis in self.axes else None for axis in _BLOCK_AXES)]
 

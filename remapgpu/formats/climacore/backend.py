@@ -39,11 +39,15 @@ def is_checkpoint(path: str | os.PathLike[str]) -> bool:
     """Whether ClimaCore wrote the file. A truncated checkpoint counts, so that opening it names its fault."""
     import h5py
 
-    if not h5py.is_hdf5(path):
-        return False
+    from remapgpu.formats import opening
+    from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+
     try:
-        with h5py.File(path) as file:
-            return VERSION_ATTRIBUTE in file.attrs
+        with LIBRARY_LOCK:
+            if not h5py.is_hdf5(path):
+                return False
+            with opening.hdf5_file(Path(path)) as file:
+                return VERSION_ATTRIBUTE in file.attrs
     except OSError:
         with Path(path).open("rb") as stream:
             return VERSION_ATTRIBUTE.encode() in stream.read(1 << 14)

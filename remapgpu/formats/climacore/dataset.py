@@ -11,12 +11,14 @@ import xarray as xr
 from xarray.backends import CachingFileManager
 
 from remapgpu.errors import RemapError
+from remapgpu.formats import opening
 from remapgpu.formats.climacore import vectors
 from remapgpu.formats.climacore.arrays import Stored, lazy_variable
 from remapgpu.formats.climacore.backend import VERSION_ATTRIBUTE
 from remapgpu.formats.climacore.eltypes import Part, parts_of
 from remapgpu.formats.climacore.records import Record, plain
 from remapgpu.formats.climacore.spaces import Space, Spaces
+from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 _VERSIONS = re.compile(r"0\.1[45]\.\d+([-+].*)?")
 # A checkpoint records no units, but these are the CliMA models' names for velocities.
@@ -24,9 +26,9 @@ _VELOCITY = re.compile(r"[ᶜᶠ]?[uvw][ₕᵥ₃³]?")
 
 
 def open_checkpoint(path: Path, dropped: list[str], raw_components: bool) -> xr.Dataset:
-    manager = CachingFileManager(h5py.File, path, mode="r")
+    manager = CachingFileManager(opening.hdf5_file, path, mode="r", lock=LIBRARY_LOCK)
     try:
-        with manager.acquire_context() as file:
+        with LIBRARY_LOCK, manager.acquire_context() as file:
             dataset = _assemble(manager, file, dropped, raw_components)
     except RemapError as error:
         raise RemapError(f"Can't read {path}: {error}") from None
@@ -40,7 +42,9 @@ def open_checkpoint(path: Path, dropped: list[str], raw_components: bool) -> xr.
 
 
 def _fault(path: Path, error: Exception) -> str:
-    if not h5py.is_hdf5(path):
+    with LIBRARY_LOCK:
+        is_hdf5 = h5py.is_hdf5(path)
+    if not is_hdf5:
         return "it isn't an HDF5 file, so it is no ClimaCore checkpoint."
     state = "truncated" if "truncated" in str(error) else "damaged"
     return f"the file is {state}. Copy it again, or wait until it has been written. HDF5 says: {error}"

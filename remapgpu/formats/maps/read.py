@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.errors import RemapError
+from remapgpu.formats import opening
 from remapgpu.grids import targets
 from remapgpu.grids.targets import Points, Rectilinear
 from remapgpu.runtime import cache, memory
@@ -26,10 +27,10 @@ def read_map(path: Path) -> MapFile:
 
 def _read(path: Path) -> MapFile:
     try:
-        file = xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False)
+        opened = opening.dataset(path, decode_cf=False, cache=False)
     except OSError as error:
         raise RemapError(f"The map {path} can't be read as netCDF: {error}. Pass a whole map file.") from None
-    with file:
+    with opened as file:
         try:
             return _parse(file, path.name)
         except RemapError as error:

@@ -2,15 +2,16 @@
 
 import math
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from remapgpu.errors import RemapError
+from remapgpu.formats import atomic, opening
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Points, Rectilinear
+from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 from remapgpu.version import VERSION
 from remapgpu.weights.methods import Method
 
@@ -39,13 +40,19 @@ def write_map(
         "col": ("n_s", matrix.col.astype(np.int32) + 1),
         "S": ("n_s", matrix.data),
     }
-    file = xr.Dataset(variables, attrs=_attributes(method, source.name, target.shape))
-    # Beside the destination, so that the last step is a rename, which can't be left half done.
-    with TemporaryDirectory(prefix=".remapgpu-", dir=path.parent) as folder:
-        partial = Path(folder) / "map.nc"
-        encoding = {name: {"_FillValue": None} for name in variables}
-        file.to_netcdf(partial, format="NETCDF4_CLASSIC", engine="netcdf4", encoding=encoding)
-        partial.replace(path)
+    contents = xr.Dataset(variables, attrs=_attributes(method, source.name, target.shape))
+    with (
+        atomic.whole_or_nothing(path, overwrite=True) as partial,
+        opening.creating(partial, "NETCDF4_CLASSIC") as file,
+        LIBRARY_LOCK,
+    ):
+        file.setncatts(contents.attrs)
+        for dim, size in contents.sizes.items():
+            file.createDimension(str(dim), size)
+        for name, variable in contents.variables.items():
+            stored = file.createVariable(str(name), variable.dtype, tuple(map(str, variable.dims)))
+            stored.setncatts(variable.attrs)
+            stored[...] = variable.values
 
 
 def _side(

@@ -1,5 +1,6 @@
 """The netCDF-4 formats. The library defines a file; plain and deflated values then go in and out directly."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +13,12 @@ import netCDF4
 import numpy as np
 
 from remapgpu.errors import RemapError
+from remapgpu.formats import opening
 from remapgpu.formats.netcdf.chunks import Chunked, Codec
 from remapgpu.formats.netcdf.extents import Extent
-from remapgpu.formats.netcdf.model import LIBRARY, Group, Sinks, Slab, Stored, String, closed_under_lock
+from remapgpu.formats.netcdf.model import Group, Sinks, Slab, Stored, String
 from remapgpu.formats.packing import has_foreign_fill
+from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 # netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
@@ -30,23 +33,30 @@ class Survey(NamedTuple):
     """Of the variables that can be read without the library."""
     strings: dict[str, list[str]]
     """The attributes of each variable and group that are one netCDF-4 string."""
+    unreadable: dict[str, str]
+    """Why the library can't read a variable, for each that it can't."""
 
 
 def survey(path: Path, descriptor: int) -> Survey:
-    found = Survey({}, {})
+    found = Survey(places={}, strings={}, unreadable={})
 
     def visit(name: str, item: Any) -> None:
         name = "/" + name.replace(_NOT_A_COORDINATE, "")
         found.strings[name] = _strings(item.id)
+        if not isinstance(item, h5py.Dataset):
+            return
+        if item.dtype.kind == "f" and item.dtype.itemsize not in (4, 8):
+            # The library takes such numbers for strings, and crashes on reading them.
+            found.unreadable[name] = f"it is of type {item.dtype.name}, which netCDF doesn't have"
         # Whether a chunk's address counts the user block depends on HDF5's version.
-        if isinstance(item, h5py.Dataset) and not has_user_block and (place := _place(item, descriptor)):
+        elif not has_user_block and (place := _place(item, descriptor)):
             found.places[name] = place
 
-    with LIBRARY:
+    with LIBRARY_LOCK:
         if not h5py.is_hdf5(path):
             raise RemapError("The file is not netCDF, nor a ClimaCore checkpoint. Leave it out.")
         try:
-            with h5py.File(path, "r") as file:
+            with opening.hdf5_file(path) as file:
                 has_user_block = file.userblock_size
                 visit("", file["/"])
                 file.visititems(visit)
@@ -78,12 +88,16 @@ def _place(dataset: Any, descriptor: int) -> Extent | Chunked | None:
         return None if offset is None else Extent(descriptor, offset, shape, dtype)
     if (codec := _codec(dataset)) is None:
         return None
+    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+        # In its newer formats, HDF5 lists the chunks of such an array with their corners mixed up.
+        return None
     stored: list[Any] = []
     dataset.id.chunk_iter(stored.append)
     # The library knows what to make of chunks that were never written, or that skipped a filter.
     plain = {chunk.chunk_offset: (chunk.byte_offset, chunk.size) for chunk in stored if not chunk.filter_mask}
-    needed = math.prod(-(-length // step) for length, step in zip(shape, codec.shape, strict=True))
-    return Chunked(descriptor, shape, codec, plain) if len(plain) == len(stored) == needed else None
+    axes = [range(0, length, step) for length, step in zip(shape, codec.shape, strict=True)]
+    is_complete = len(stored) == math.prod(map(len, axes)) and all(map(plain.__contains__, itertools.product(*axes)))
+    return Chunked(descriptor, shape, codec, plain) if is_complete else None
 
 
 def _codec(dataset: Any) -> Codec | None:
@@ -97,14 +111,14 @@ def _codec(dataset: Any) -> Codec | None:
 @contextmanager
 def create(path: Path, groups: list[Group], data_model: str) -> Iterator[Sinks]:
     results = {(g.path, name): each for g in groups for name, each in g.variables.items() if each.read is None}
-    with closed_under_lock(netCDF4.Dataset, path, "w", format=data_model) as file:
-        with LIBRARY:
+    with opening.creating(path, data_model) as file:
+        with LIBRARY_LOCK:
             variables = _define(file, groups)
         if not all(map(_can_write_directly, results.values())):
             yield {key: partial(_write_through_library, variables[key]) for key in results}
             return
-    with closed_under_lock(h5py.File, path, "r+") as file:
-        with LIBRARY:
+    with opening.closed_under_lock(opening.hdf5_file(path, "r+")) as file:
+        with LIBRARY_LOCK:
             sinks = {key: _direct_sink(file[key[0]], key[1], variable) for key, variable in results.items()}
         yield sinks
 
@@ -135,7 +149,9 @@ def _create_variable(node: Any, name: str, variable: Stored) -> Any:
     if has_foreign_fill({"_FillValue": attrs.get("_FillValue", ())}, variable.dtype):
         del attrs["_FillValue"]
     created = node.createVariable(
-        *(name, _datatype(node, variable), variable.dims),
+        name,
+        _datatype(node, variable),
+        variable.dims,
         fill_value=attrs.pop("_FillValue", None),
         chunksizes=variable.chunks,
         # Results are written a whole chunk at a time. The default cache would keep megabytes of each.
@@ -155,7 +171,7 @@ def _datatype(node: Any, variable: Stored) -> Any:
     if known := (node.enumtypes | node.cmptypes | node.vltypes).get(kind.name):
         return known
     if isinstance(kind, netCDF4.EnumType):
-        return node.createEnumType(kind.dtype, kind.name, kind.enum_dict)
+        return node.createEnumType(kind.dtype, kind.name, dict(kind.enum_dict))
     return (node.createVLType if isinstance(kind, netCDF4.VLType) else node.createCompoundType)(kind.dtype, kind.name)
 
 
@@ -169,7 +185,12 @@ def _set_attributes(node: Any, attrs: dict[str, Any]) -> None:
 
 
 def _write_through_library(variable: Any, slab: Slab, values: np.ndarray) -> None:
-    with LIBRARY:
+    with LIBRARY_LOCK:
+        if isinstance(variable.datatype, netCDF4.EnumType):
+            # What was never written holds a fill value that has no name. netCDF4 checks values against its own copy
+            # of the names, so adding to that copy lets them through, and leaves the file's type as it is.
+            names: Any = variable.datatype.enum_dict
+            names.update({f" {value}": value for value in np.unique(values).tolist()})
         if slab:
             variable[slab] = values
         else:
@@ -187,5 +208,5 @@ def _write_chunks(dataset: Any, codec: Any, slab: Slab, values: np.ndarray) -> N
     """`slab` is made of whole chunks."""
     for corner, _, in_slab in codec.overlaps(slab):
         data = codec.encode(values[in_slab])
-        with LIBRARY:
+        with LIBRARY_LOCK:
             dataset.write_direct_chunk(corner, data)

@@ -4,7 +4,6 @@ import math
 import posixpath
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +18,7 @@ Sinks = dict[tuple[str, str], Write]
 """Where to write each remapped variable, by its group's path and its name."""
 
 LIBRARY = threading.RLock()
-"""Held round every call into netCDF-C or HDF5. Neither is thread-safe, and in some builds they share their state."""
+"""Held while a group is planned."""
 
 _COPY_BYTES = 16 << 20
 
@@ -77,14 +76,3 @@ class Group:
 
 def shape_of(slab: Slab) -> tuple[int, ...]:
     return tuple(each.stop - each.start for each in slab)
-
-
-@contextmanager
-def closed_under_lock(opener: Any, *arguments: Any, **keywords: Any) -> Iterator[Any]:
-    with LIBRARY:
-        file = opener(*arguments, **keywords)
-    try:
-        yield file
-    finally:
-        with LIBRARY:
-            file.close()

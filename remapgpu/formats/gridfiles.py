@@ -27,7 +27,8 @@ def opened(source: xr.Dataset | xr.DataArray | str | os.PathLike[str]) -> Iterat
     elif isinstance(source, xr.Dataset):
         truncation.check_paths([source.encoding.get("source")])
         centres = source.variables.get("centerCoords")
-        yield source.variables if centres is None else {"lon": centres[..., 0], "lat": centres[..., 1]}
+        lat_and_lon: Variables = {} if centres is None else {"lon": centres[..., 0], "lat": centres[..., 1]}
+        yield {**source.variables, **lat_and_lon}
     else:
         with _open(Path(source).expanduser()) as dataset, opened(dataset) as variables:
             yield variables

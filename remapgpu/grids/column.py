@@ -10,7 +10,8 @@ class SingleColumn:
     size = 1
     shape: tuple[int, ...] = ()
     covers_globe = True
-    may_leave_gaps = has_cells = on_sphere = False
+    may_leave_gaps = has_cells = on_sphere = holds_means = False
+    spacing = 0.0
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1), np.zeros(1)

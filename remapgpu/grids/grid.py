@@ -38,6 +38,14 @@ class Grid:
     def shares_nodes(self) -> bool:
         return self.quadrature.kind == "gll" and not self.per_element and self.mesh.on_sphere
 
+    @property
+    def holds_means(self) -> bool:
+        return self.quadrature.kind == "cells"
+
+    @property
+    def on_sphere(self) -> bool:
+        return self.mesh.on_sphere
+
     @cached_property
     def token(self) -> str:
         return cache.token(self.mesh.token, self.quadrature, self.columns, self.shares_nodes)

@@ -32,6 +32,18 @@ class Source(Protocol):
     def may_leave_gaps(self) -> bool:
         """True if a target inside its own domain can come out missing, as at the rim of a region."""
 
+    @property
+    def on_sphere(self) -> bool:
+        """False for a plane or a single column."""
+
+    @property
+    def holds_means(self) -> bool:
+        """True if its values are known to be means over cells, and not samples at points."""
+
+    @property
+    def spacing(self) -> float:
+        """The typical distance between its columns in degrees, or 0 if that isn't known."""
+
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         """The latitude and longitude of each column, in degrees. On a plane, its y and x."""
 
@@ -60,6 +72,10 @@ class Target(Protocol):
     def on_sphere(self) -> bool:
         """True if east and north turn from place to place, so that vectors must be turned."""
 
+    @property
+    def spacing(self) -> float:
+        """How wide a typical cell is in degrees, or 0 if it has no cells."""
+
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         """Latitude and longitude in degrees, or y and x on a plane, as arrays that broadcast to `shape`."""
 
@@ -68,3 +84,10 @@ class Target(Protocol):
 
     def areas(self) -> np.ndarray | None:
         """The area of each cell in steradians, shaped like the target, or None if it has no cells."""
+
+
+def cell_areas(target: Target) -> np.ndarray:
+    """The areas of a target that has cells, as a flat array."""
+    areas = target.areas()
+    assert areas is not None
+    return areas.ravel()

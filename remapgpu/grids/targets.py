@@ -26,6 +26,7 @@ class Points:
     lon: np.ndarray
     has_cells = False
     on_sphere = True
+    spacing = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,6 +68,19 @@ class Rectilinear:
     def has_cells(self) -> bool:
         return self.lat_bounds is not None and self.lon_bounds is not None
 
+    @property
+    def cell_size(self) -> tuple[float, float]:
+        """The median height and width of the cells, in degrees of latitude and of longitude."""
+        assert self.lat_bounds is not None and self.lon_bounds is not None
+        height, width = (float(np.median(np.abs(np.diff(bounds)))) for bounds in (self.lat_bounds, self.lon_bounds))
+        return height, width
+
+    @property
+    def spacing(self) -> float:
+        """A typical cell's height, or its width in the row nearest the equator, whichever is more."""
+        height, width = self.cell_size if self.has_cells else (0.0, 0.0)
+        return max(height, width * float(np.cos(np.radians(self.lat)).max()))
+
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lat[:, None], self.lon
 
@@ -102,6 +116,7 @@ class PlanePoints:
     x: np.ndarray
     y: np.ndarray
     has_cells = on_sphere = False
+    spacing = 0.0
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         return self.y, self.x

@@ -12,12 +12,16 @@ import numpy as np
 from remapgpu.errors import RemapError
 from remapgpu.grids.column import SingleColumn
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Rectilinear
-from remapgpu.weights import interpolation, nearest, offline
-from remapgpu.weights.conservative.build import cell_size, conservative, require_cells
+from remapgpu.weights import interpolation, latlon, nearest, offline
+from remapgpu.weights.conservative.build import conservative, require_cells
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.offline import MapSource
+from remapgpu.weights.overlaps import checks, means
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,52 @@ class Method:
     """It gives means, so the target must have cells."""
     needs_nodes: bool = False
     """It evaluates an element's polynomial, so the source must hold values on nodes."""
+    needs_neighbours: bool = False
+    """It interpolates between columns, which a mesh of loose polygons gives no way to do."""
 
     def check(self, source: Source, target: Target) -> None:
         """Refuse a pair that the method can't serve. A Dask graph would find out only when it is computed."""
-        if self.needs_nodes and _holds_means(source):
+        if source.on_sphere != target.on_sphere:
+            raise RemapError("A plane and a sphere can't be remapped to each other. Choose a target like the source.")
+        if (self.needs_nodes or self.needs_neighbours) and isinstance(source, Polygons):
+            cures = "'conservative' or 'nearest'" if target.has_cells else "'nearest'"
+            raise RemapError(
+                f"The {self.name} method can't interpolate on {source.name}. Use {cures}, or leave method= out."
+            )
+        if self.needs_nodes and isinstance(source, LatLon):
+            raise RemapError(
+                f"The {self.name} method evaluates an element's polynomial, but {source.name} has no elements. "
+                "Use 'bilinear', or leave method= out."
+            )
+        if self.needs_nodes and source.holds_means:
             raise RemapError(
                 f"The {self.name} method evaluates an element's polynomial, but {source.name} holds means over cells, "
                 "which define none. Use 'conservative', 'bilinear' or 'nearest', or leave method= out."
             )
-        if self.needs_cells:
+        if self.needs_cells and not target.has_cells:
             require_cells(target)
+        if self.needs_cells and isinstance(target, NativeTarget) and isinstance(target.grid, Polygons):
+            checks.check_target(target.grid)
+
+
+def _bilinear(source: Grid | LatLon, target: Target, dtype: np.dtype) -> Weights:
+    if isinstance(source, LatLon):
+        return latlon.bilinear(source, target, dtype)
+    return interpolation.bilinear(source, target, dtype)
+
+
+def _nearest(source: Grid | LatLon | Polygons, target: Target, dtype: np.dtype) -> Weights:
+    if isinstance(source, LatLon):
+        return latlon.nearest(source, target, dtype)
+    if isinstance(source, Polygons):
+        return nearest.among_polygons(source, target, dtype)
+    return nearest.nearest(source, target, dtype)
+
+
+def _conservative(source: Source, target: Target, dtype: np.dtype) -> Weights:
+    if isinstance(source, Grid) and isinstance(target, Rectilinear):
+        return conservative(source, target, dtype)
+    return means.conservative(source, target, dtype)
 
 
 def _stay(source: SingleColumn, target: SingleColumn, dtype: np.dtype) -> Weights:
@@ -55,9 +95,9 @@ def _stay(source: SingleColumn, target: SingleColumn, dtype: np.dtype) -> Weight
 
 BOUNDED = Method("bounded", interpolation.bounded, keeps_range=True, needs_nodes=True)
 SPECTRAL = Method("spectral", interpolation.spectral, is_linear=True, needs_nodes=True)
-BILINEAR = Method("bilinear", interpolation.bilinear, is_linear=True, keeps_range=True)
-NEAREST = Method("nearest", nearest.nearest, is_linear=True, keeps_range=True, picks=True)
-CONSERVATIVE = Method("conservative", conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
+BILINEAR = Method("bilinear", _bilinear, is_linear=True, keeps_range=True, needs_neighbours=True)
+NEAREST = Method("nearest", _nearest, is_linear=True, keeps_range=True, picks=True)
+CONSERVATIVE = Method("conservative", _conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
 
 METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE)}
 """The methods that users can name."""
@@ -85,17 +125,13 @@ def automatic(source: Source, target: Target, linear: bool = False) -> Method:
         return NO_METHOD
     if isinstance(source, MapSource):
         return MAP_FILE
-    if target.has_cells and (_holds_means(source) or _would_alias(source, target)):
+    if target.has_cells and (source.holds_means or _would_alias(source, target)):
         return CONSERVATIVE
-    return BILINEAR if _holds_means(source) or linear else BOUNDED
-
-
-def _holds_means(source: Source) -> bool:
-    return isinstance(source, Grid) and source.quadrature.kind == "cells"
+    if isinstance(source, Polygons):
+        return NEAREST
+    return BILINEAR if source.holds_means or isinstance(source, LatLon) or linear else BOUNDED
 
 
 def _would_alias(source: Source, target: Target) -> bool:
-    """True if a typical cell is over two node spacings across, either way, in the row nearest the equator."""
-    assert isinstance(source, Grid) and isinstance(target, Rectilinear)
-    height, width = cell_size(target)
-    return max(height, width * np.cos(np.radians(target.lat)).max()) > 2 * source.spacing
+    """True if a typical cell is over two of the source's spacings across."""
+    return target.spacing > 2 * source.spacing

@@ -29,8 +29,9 @@ class MapSource:
     column_areas: np.ndarray | None
     matrix: Any
     """The map's weights, as a SciPy CSR matrix of (target, source)."""
-    covers_globe = False
-    may_leave_gaps = True
+    covers_globe = holds_means = False
+    may_leave_gaps = on_sphere = True
+    spacing = 0.0
 
     @cached_property
     def token(self) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.runtime import cache
+from remapgpu.weights import identity
 from remapgpu.weights.methods import Method
 from remapgpu.weights.model import Weights
 
@@ -27,4 +28,6 @@ class Recipe:
 
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
+        if (columns := identity.same_columns(self.source, self.target)) is not None:
+            return identity.copying(self.source, self.target, columns, dtype)
         return self.method.build(self.source, self.target, dtype)

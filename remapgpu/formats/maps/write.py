@@ -9,8 +9,12 @@ import xarray as xr
 
 from remapgpu.errors import RemapError
 from remapgpu.formats import atomic, opening
+from remapgpu.grids.kinds import outlines
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
-from remapgpu.grids.targets import Points, Rectilinear
+from remapgpu.grids.targets import Points
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 from remapgpu.version import VERSION
 from remapgpu.weights.methods import Method
@@ -32,9 +36,9 @@ def write_map(
     covered = np.bincount(matrix.row, minlength=matrix.shape[0]) > 0
     used = np.bincount(matrix.col, minlength=source.size) > 0
     if method.conserves:
-        used = target_areas @ matrix / source_areas
+        used = target_areas @ matrix / np.where(source_areas > 0, source_areas, 1)
     variables = {
-        **_side("a", "src", Points(*source.coordinates()), source_areas, used, np.ones(source.size)),
+        **_side("a", "src", _as_target(source), source_areas, used, np.ones(source.size)),
         **_side("b", "dst", target, target_areas, covered, covered),
         "row": ("n_s", matrix.row.astype(np.int32) + 1),
         "col": ("n_s", matrix.col.astype(np.int32) + 1),
@@ -53,6 +57,13 @@ def write_map(
             stored = file.createVariable(str(name), variable.dtype, tuple(map(str, variable.dims)))
             stored.setncatts(variable.attrs)
             stored[...] = variable.values
+
+
+def _as_target(source: Source) -> Target:
+    """Its shape tells other programs which axes of their data to read."""
+    if isinstance(source, LatLon):
+        return source.cells
+    return NativeTarget.of(source) if isinstance(source, Polygons) else Points(*source.coordinates())
 
 
 def _side(
@@ -74,11 +85,10 @@ def _side(
 
 
 def _outline(grid: Target) -> tuple[np.ndarray, ...]:
-    """Flat centres, and corners counter-clockwise from the south-west. A point's corners are the point itself."""
+    """Flat centres, and corners. A point's corners are the point itself."""
     lat, lon = (np.broadcast_to(each, grid.shape).ravel() for each in grid.coordinates())
-    if isinstance(grid, Rectilinear) and grid.lat_bounds is not None and grid.lon_bounds is not None:
-        south_north, west_east = np.sort(grid.lat_bounds)[:, [0, 0, 1, 1]], np.sort(grid.lon_bounds)[:, [0, 1, 1, 0]]
-        return lat, lon, np.repeat(south_north, len(grid.lon), axis=0), np.tile(west_east, (len(grid.lat), 1))
+    if known := outlines.corners(grid):
+        return lat, lon, *known
     # ncremap takes four corners for granted on a grid with two axes.
     corners = 4 if len(grid.shape) == 2 else 1
     return lat, lon, np.repeat(lat[:, None], corners, axis=1), np.repeat(lon[:, None], corners, axis=1)

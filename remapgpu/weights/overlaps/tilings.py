@@ -1,0 +1,164 @@
+"""Every grid but a rectilinear one, as square lattices of convex quadrilaterals that hold its values.
+
+An element is a lattice of its own cells, or of sub-cells that each hold a blend of its nodes. A HEALPix pixel is a
+lattice of two by two, and a polygon is some lattices of one.
+
+The blend works both ways. As a source, a sub-cell holds the sum of share times value over its nodes. As a target,
+a node takes the mean of the field with its share as the weight. A node's share integrates to the model's own area
+for it, and the shares in a sub-cell sum to 1, so either way the integral and the range are kept.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from remapgpu.grids import areas
+from remapgpu.grids.grid import Grid
+from remapgpu.grids.kinds import pixels
+from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.pixels import Healpix
+from remapgpu.grids.kinds.polygons import Polygons
+from remapgpu.grids.protocols import Source, Target
+from remapgpu.runtime import threads
+from remapgpu.weights.conservative import blend
+from remapgpu.weights.model import ABSENT
+
+_MOST_SUB_CELLS = 36
+# Coarse pixels are made of their descendants, whose edges follow the true curves more closely.
+_MOST_GENERATIONS = 3
+_FINE_LEVEL = 6
+
+Wanted = Callable[[np.ndarray], np.ndarray]
+"""From the (lattice, 4, 3) corners of some lattices, False for those that are sure to miss the other grid."""
+
+
+class Lattices(NamedTuple):
+    """Some of a tiling's lattices."""
+
+    vertices: np.ndarray
+    """Unit vectors, shaped (lattice, j, i, 3)."""
+    columns: np.ndarray
+    """(lattice, value): where each of its values is stored, or ABSENT."""
+    shares: Any = None
+    """A CSR matrix of (quad, value) for nodes. None if each quad, or each whole lattice, holds one value."""
+
+    @property
+    def side(self) -> int:
+        return self.vertices.shape[1] - 1
+
+    @property
+    def has_one_value(self) -> bool:
+        return self.columns.shape[1] == 1
+
+    def rings(self) -> np.ndarray:
+        """Counter-clockwise outlines, as (outline, corner, 3): of the lattices if each has one value, else of quads."""
+        numbers = np.arange((self.side + 1) ** 2).reshape(self.side + 1, -1)
+        if self.has_one_value:
+            rings = np.concatenate([numbers[0, :-1], numbers[:-1, -1], numbers[-1, :0:-1], numbers[:0:-1, 0]])[None]
+        else:
+            rings = numbers[:-1, :-1].reshape(-1, 1) + np.array([0, 1, self.side + 2, self.side + 1])
+        return self.vertices.reshape(len(self.vertices), -1, 3).take(rings, axis=1).reshape(-1, rings.shape[1], 3)
+
+    def by_value(self, by_part: Any) -> Any:
+        """From a CSR matrix with a row for each quad, or for each outline, one with a row for each value."""
+        from scipy.sparse import csr_array
+
+        if self.shares is not None:
+            return self.shares.T.tocsr() @ by_part
+        starts = by_part.indptr[:: by_part.shape[0] // self.columns.size]
+        return csr_array((by_part.data, by_part.indices, starts), (self.columns.size, by_part.shape[1]))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    size: int
+    """The number of stored columns."""
+    count: int
+    """The number of lattices."""
+    side: int
+    """How many quads a lattice is wide."""
+    lattices: Callable[[slice, Wanted | None], Lattices | None]
+    """Those of a span that hold a column and may be wanted, or None if there are none."""
+
+    def in_parts(self, work: Callable[[Lattices], Any], wanted: Wanted | None, most_quads: int = 1 << 15) -> list[Any]:
+        """The results of `work` on one span of lattices after another. The spans are shared among the threads."""
+        step = min(most_quads // self.side**2, -(-self.count // (2 * threads.count())))
+        spans, results = threads.spans(self.count, max(step, 1)), {}
+
+        def on_span(span: slice) -> None:
+            if (lattices := self.lattices(span, wanted)) is not None:
+                results[span.start] = work(lattices)
+
+        threads.for_each(on_span, spans)
+        return [results[start] for start in sorted(results)]
+
+
+def of_source(source: Source, target_spacing: float) -> Tiling:
+    """Sub-cells are smaller than the target's cells, so that no steps show."""
+    if isinstance(source, Polygons):
+        return of_polygons(source)
+    assert isinstance(source, Grid)
+    refinement = source.spacing / max(target_spacing, 1e-9)
+    return _of_elements(source, 1 if refinement < 0.35 else max(2, round(2 * refinement)))
+
+
+def of_target(target: Target) -> Tiling:
+    if isinstance(target, Healpix):
+        return _of_pixels(target)
+    assert isinstance(target, NativeTarget)
+    return of_polygons(target.grid) if isinstance(target.grid, Polygons) else _of_elements(target.grid, 2)
+
+
+def of_polygons(mesh: Polygons) -> Tiling:
+    quads = mesh.quads()
+
+    def lattices(span: slice, wanted: Wanted | None) -> Lattices | None:
+        corners, cells = mesh.vertices.take(quads.corners[span], axis=0), quads.cells[span]
+        if wanted is not None:
+            kept = wanted(corners)
+            corners, cells = corners[kept], cells[kept]
+        return Lattices(corners.reshape(-1, 2, 2, 3), cells[:, None]) if len(cells) else None
+
+    return Tiling(mesh.size, len(quads.cells), 1, lattices)
+
+
+def _of_elements(grid: Grid, sub_cells_an_interval: int) -> Tiling:
+    rule, table = grid.quadrature, grid.table()
+    if rule.kind == "cells" or rule.count == 1:
+        side, flat = rule.count, None
+    else:
+        side = rule.intervals * min(sub_cells_an_interval, _MOST_SUB_CELLS // rule.intervals)
+        flat = blend.flat_blend(rule, side)
+
+    def lattices(span: slice, wanted: Wanted | None) -> Lattices | None:
+        kept = (table[span] != ABSENT).any(axis=1)
+        if kept.any() and wanted is not None:
+            kept &= wanted(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
+        if not kept.any():
+            return None
+        elements = span.start + np.flatnonzero(kept)
+        vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), elements)
+        if flat is None:
+            return Lattices(vertices, table[elements])
+        shares = blend.fitted(flat, areas.quad_areas(vertices), areas.node_areas(grid, elements))
+        return Lattices(vertices, table[elements], shares)
+
+    return Tiling(grid.size, len(table), side, lattices)
+
+
+def _of_pixels(target: Healpix) -> Tiling:
+    generations = min(max(_FINE_LEVEL - target.level, 0), _MOST_GENERATIONS)
+    level, size = target.level + generations, math.prod(target.shape)
+
+    def lattices(span: slice, wanted: Wanted | None) -> Lattices | None:
+        columns, descendant = np.divmod(np.arange(span.start, span.stop), 4**generations)
+        numbers = target.nested_numbers(columns) * 4**generations + descendant
+        if wanted is not None:
+            kept = wanted(pixels.corners(level, numbers).T)
+            columns, numbers = columns[kept], numbers[kept]
+        return Lattices(pixels.lattices(level, numbers), columns.astype(np.int32)[:, None]) if len(numbers) else None
+
+    return Tiling(size, size * 4**generations, 2, lattices)

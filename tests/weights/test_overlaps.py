@@ -165,6 +165,17 @@ def test_a_target_that_misses_the_source_is_all_missing():
     assert (CONSERVATIVE.build(source, target, np.dtype("f8")).columns == ABSENT).all()
 
 
+@pytest.mark.parametrize("rule", [("gll", 2), ("gll", 3), ("gll", 4), ("gll", 8), ("gauss", 2), ("gauss", 8)])
+def test_nodes_of_large_or_distorted_elements_keep_the_models_areas(rule):
+    """Each element of a cube is cut into five, as where a mesh is refined. Some corners are nearly straight."""
+    outer = CubedSphere(2).positions(np.array([-1.0, 1.0])).reshape(-1, 4, 3)
+    shares = np.random.default_rng(0).choice([0.01, 0.3, 0.9], (len(outer), 1, 1))
+    inner = sphere.normalised(outer + shares * (outer.mean(axis=1, keepdims=True) - outer))
+    rims = [np.concatenate([outer[:, side], inner[:, side]], axis=1) for side in ([0, 1], [1, 3], [3, 2], [2, 0])]
+    for mesh in QuadMesh.from_corners(np.concatenate([inner, *rims])), CubedSphere(1), CubedSphere(1, "equiangular"):
+        assert_conserves(SOURCES["pg2"](), NativeTarget.of(Grid(mesh, Quadrature(*rule))))
+
+
 def test_means_on_nodes_converge():
     errors = []
     for ne in 4, 8:

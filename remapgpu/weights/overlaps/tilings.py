@@ -22,6 +22,7 @@ from remapgpu.grids.kinds.native import NativeTarget
 from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
+from remapgpu.grids.quadrature import Quadrature
 from remapgpu.runtime import threads
 from remapgpu.weights.conservative import blend
 from remapgpu.weights.model import ABSENT
@@ -102,14 +103,24 @@ def of_source(source: Source, target_spacing: float) -> Tiling:
         return of_polygons(source)
     assert isinstance(source, Grid)
     refinement = source.spacing / max(target_spacing, 1e-9)
-    return _of_elements(source, 1 if refinement < 0.35 else max(2, round(2 * refinement)))
+    rule = source.quadrature
+    if rule.kind == "cells" or rule.count == 1:
+        return of_elements(source, rule.cell_edges)
+    an_interval = 1 if refinement < 0.35 else max(2, round(2 * refinement))
+    side = rule.intervals * min(an_interval, _MOST_SUB_CELLS // rule.intervals)
+    return of_elements(source, np.linspace(-1, 1, side + 1), blend.flat_blend(rule, side))
 
 
 def of_target(target: Target) -> Tiling:
     if isinstance(target, Healpix):
         return _of_pixels(target)
     assert isinstance(target, NativeTarget)
-    return of_polygons(target.grid) if isinstance(target.grid, Polygons) else _of_elements(target.grid, 2)
+    if isinstance(target.grid, Polygons):
+        return of_polygons(target.grid)
+    rule = target.grid.quadrature
+    if rule.kind == "cells" or rule.count == 1:
+        return of_elements(target.grid, rule.cell_edges)
+    return of_elements(target.grid, *_boxes_round_nodes(rule))
 
 
 def of_polygons(mesh: Polygons) -> Tiling:
@@ -125,13 +136,9 @@ def of_polygons(mesh: Polygons) -> Tiling:
     return Tiling(mesh.size, len(quads.cells), 1, lattices)
 
 
-def _of_elements(grid: Grid, sub_cells_an_interval: int) -> Tiling:
-    rule, table = grid.quadrature, grid.table()
-    if rule.kind == "cells" or rule.count == 1:
-        side, flat = rule.count, None
-    else:
-        side = rule.intervals * min(sub_cells_an_interval, _MOST_SUB_CELLS // rule.intervals)
-        flat = blend.flat_blend(rule, side)
+def of_elements(grid: Grid, edges: np.ndarray, flat: Any = None) -> Tiling:
+    """Cut at these reference coordinates. `flat` is the CSR matrix of (sub-cell, node) for an element that is flat."""
+    table = grid.table()
 
     def lattices(span: slice, wanted: Wanted | None) -> Lattices | None:
         kept = (table[span] != ABSENT).any(axis=1)
@@ -140,13 +147,33 @@ def _of_elements(grid: Grid, sub_cells_an_interval: int) -> Tiling:
         if not kept.any():
             return None
         elements = span.start + np.flatnonzero(kept)
-        vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), elements)
+        vertices = grid.mesh.positions(edges, elements)
         if flat is None:
             return Lattices(vertices, table[elements])
         shares = blend.fitted(flat, areas.quad_areas(vertices), areas.node_areas(grid, elements))
         return Lattices(vertices, table[elements], shares)
 
-    return Tiling(grid.size, len(table), side, lattices)
+    return Tiling(grid.size, len(table), len(edges) - 1, lattices)
+
+
+def _boxes_round_nodes(rule: Quadrature) -> tuple[np.ndarray, Any]:
+    """The edges and the shares by which each node stands for a box as wide as its quadrature weight.
+
+    Neighbours share a strip along their border, in which their areas are fitted. The ramps of a source would do too,
+    but they smear the field more: at ne8, the error on a smooth one measured two fifths greater.
+    """
+    from scipy.sparse import csr_array
+
+    borders, reach = np.cumsum(rule.weights)[:-1] - 1, np.minimum(rule.weights[:-1], rule.weights[1:]) / 8
+    reach[[0, -1]] *= 3 if rule.count > 2 else 1
+    edges = np.sort(np.concatenate([[-1, 1], borders - reach, borders + reach]))
+    part = np.arange(len(edges) - 1)
+    shares = np.zeros((len(part), rule.count))
+    shares[part, part // 2] += 0.5
+    shares[part, (part + 1) // 2] += 0.5
+    # A node at a nearly straight corner has next to no area, so it must be able to give up the whole of its box.
+    shares[0, :2], shares[-1, -2:] = (0.95, 0.05), (0.05, 0.95)
+    return edges, csr_array(np.kron(shares, shares))
 
 
 def _of_pixels(target: Healpix) -> Tiling:

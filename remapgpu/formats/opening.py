@@ -40,13 +40,15 @@ def closed_under_lock(file: Any) -> Iterator[Any]:
 
 def hdf5_file(path: Path, mode: str = "r") -> "h5py.File":
     """An HDF5 file, for the caller to close."""
+    # If chunks wait in its cache when the disk fills up, HDF5 can't close the file, and crashes as Python exits.
+    options = {} if mode == "r" else {"rdcc_nbytes": 0}
     with LIBRARY_LOCK:
         try:
-            return _h5py().File(path, mode)
+            return _h5py().File(path, mode, **options)
         except OSError:
             if not filelocks.are_unsupported(path):
                 raise
-        return _h5py().File(path, mode, locking=False)
+        return _h5py().File(path, mode, locking=False, **options)
 
 
 @cache

@@ -299,3 +299,15 @@ def test_a_file_without_coordinates_takes_a_named_grid(paths, small_slabs):
     source, output = paths
     remapgpu.convert(write(source, history().drop_vars(["lat", "lon"])), output, source="ne3np4:equiangular")
     assert_same_values(load(output), history().remap.to_grid())
+
+
+def test_a_netcdf4_classic_output_is_what_the_library_calls_one(paths):
+    source, output = paths
+    with netCDF4.Dataset(write(source, format="NETCDF4"), "a") as file:
+        file["TS"].setncattr_string("string", "text")
+        file["TS"].count = np.int64(3)
+    remapgpu.convert(source, output, format="netcdf4-classic", vars="TS")
+    with netCDF4.Dataset(output, "a") as after:
+        assert (after.data_model, after["TS"].string, after["TS"].count.dtype) == ("NETCDF4_CLASSIC", "text", "i4")
+        with pytest.raises(RuntimeError, match="strict nc3"):
+            after.createGroup("forbidden")

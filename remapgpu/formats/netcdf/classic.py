@@ -57,7 +57,7 @@ def obstacle(groups: list[Group], data_model: str) -> str | None:
             return f"the unlimited axis is not the first of {name}"
     for owner, attrs in ("", root.attrs), *((name, each.attrs) for name, each in root.variables.items()):
         for name, value in attrs.items():
-            if _attribute_values(value, "i8" in types).dtype.str[1:] not in types:
+            if attribute_values(value, "i8" in types).dtype.str[1:] not in types:
                 kind = np.asarray(value).dtype
                 return (
                     f"the attribute {owner}:{name} is {'a list of strings' if kind.kind in 'US' else f'of type {kind}'}"
@@ -110,7 +110,8 @@ def _layout(root: Group, version: int) -> tuple[list[int], int]:
     return [starts[name] for name in root.variables], size
 
 
-def _attribute_values(value: Any, has_int64: bool) -> np.ndarray:
+def attribute_values(value: Any, has_int64: bool) -> np.ndarray:
+    """An attribute as the classic formats store it. Python's integers are narrowed where they fit."""
     if isinstance(value, str | bytes):
         return np.frombuffer(value.encode() if isinstance(value, str) else value, "S1")
     values = np.ravel(value)
@@ -159,7 +160,7 @@ class _Encoder:
     def _attributes(self, attrs: Mapping[str, Any]) -> bytes:
         items = {}
         for name, value in attrs.items():
-            values = _attribute_values(value, has_int64=self.version == 5)
+            values = attribute_values(value, has_int64=self.version == 5)
             data = values.astype(values.dtype.newbyteorder(">")).tobytes()
             items[name] = self._type(values.dtype) + self._counted(values.size, data)
         return self._list(_ATTRIBUTES, items)

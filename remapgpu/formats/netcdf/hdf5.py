@@ -14,6 +14,7 @@ import numpy as np
 
 from remapgpu.errors import RemapError
 from remapgpu.formats import opening
+from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.chunks import Chunked, Codec
 from remapgpu.formats.netcdf.extents import Extent
 from remapgpu.formats.netcdf.model import Group, Sinks, Slab, Stored, String
@@ -22,6 +23,8 @@ from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 # netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
+# The hidden attribute that is all that sets a NETCDF4_CLASSIC file apart.
+_CLASSIC_MARK = "_nc3_strict"
 _STRING_BYTES = 16
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 
@@ -110,17 +113,37 @@ def _codec(dataset: Any) -> Codec | None:
 
 @contextmanager
 def create(path: Path, groups: list[Group], data_model: str) -> Iterator[Sinks]:
-    results = {(g.path, name): each for g in groups for name, each in g.variables.items() if each.read is None}
-    with opening.creating(path, data_model) as file:
+    """Write a file's description and the variables that are copied, and give a writer for each result.
+
+    Twice the netCDF library's time would grow with the square of the number of variables. For every write it finds
+    the length of an unlimited axis by visiting them all, so it is left only what HDF5 by itself can't write. And it
+    flushes a NETCDF4_CLASSIC file after each definition, so such a file is defined as NETCDF4, and marked afterwards.
+    """
+    is_classic = data_model == "NETCDF4_CLASSIC"
+    variables = {(group.path, name): each for group in groups for name, each in group.variables.items()}
+    results = {key: each for key, each in variables.items() if each.read is None}
+    is_direct = all(map(_can_write_directly, results.values()))
+    unlimited = {dim for group in groups for dim in group.unlimited}
+    plain_copies = {key: each for key, each in variables.items() if _is_plain_copy(each, unlimited)}
+    with opening.creating(path, "NETCDF4") as file:
         with LIBRARY_LOCK:
-            variables = _define(file, groups)
-        if not all(map(_can_write_directly, results.values())):
-            yield {key: partial(_write_through_library, variables[key]) for key in results}
-            return
+            defined = _define(file, groups, is_classic)
+        for key, variable in variables.items():
+            if key not in plain_copies:
+                variable.copy_to(partial(_write_through_library, defined[key]))
+        if not is_direct:
+            yield {key: partial(_write_through_library, defined[key]) for key in results}
     with opening.closed_under_lock(opening.hdf5_file(path, "r+")) as file:
-        with LIBRARY_LOCK:
-            sinks = {key: _direct_sink(file[key[0]], key[1], variable) for key, variable in results.items()}
-        yield sinks
+        if is_classic:
+            with LIBRARY_LOCK:
+                file.attrs[_CLASSIC_MARK] = np.int32(1)
+        for key, variable in plain_copies.items():
+            variable.copy_to(partial(_write_through_hdf5, file, key, variable.shape))
+        if is_direct:
+            with LIBRARY_LOCK:
+                datasets = {key: _at_full_size(file, key, variable.shape) for key, variable in results.items()}
+                sinks: Sinks = {key: partial(_write_chunks, each.id, _codec(each)) for key, each in datasets.items()}
+            yield sinks
 
 
 def _can_write_directly(variable: Stored) -> bool:
@@ -128,23 +151,26 @@ def _can_write_directly(variable: Stored) -> bool:
     return plain and variable.dtype.kind in "fiu"
 
 
-def _define(file: Any, groups: list[Group]) -> dict[tuple[str, str], Any]:
-    """Create everything, and then copy the values that are ready: the first write ends define mode."""
+def _is_plain_copy(variable: Stored, unlimited: set[str]) -> bool:
+    """True for copied numbers along an unlimited axis, which are the ones that the library is slow to write."""
+    is_copied = variable.read is not None and variable.user_type is None
+    return is_copied and not unlimited.isdisjoint(variable.dims) and _can_write_directly(variable)
+
+
+def _define(file: netCDF4.Dataset, groups: list[Group], is_classic: bool) -> dict[tuple[str, str], netCDF4.Variable]:
+    """Create everything before any value is written, because the first write ends define mode."""
     created = {}
     for group in groups:
         node = file if group.parent is None else file.createGroup(group.path)
         for name, size in group.dims.items():
             node.createDimension(name, None if name in group.unlimited else size)
-        _set_attributes(node, group.attrs)
+        _set_attributes(node, group.attrs, is_classic)
         for name, variable in group.variables.items():
-            created[group.path, name] = _create_variable(node, name, variable)
-    for group in groups:
-        for name, variable in group.variables.items():
-            variable.copy_to(partial(_write_through_library, created[group.path, name]))
+            created[group.path, name] = _create_variable(node, name, variable, is_classic)
     return created
 
 
-def _create_variable(node: Any, name: str, variable: Stored) -> Any:
+def _create_variable(node: Any, name: str, variable: Stored, is_classic: bool) -> netCDF4.Variable:
     attrs = dict(variable.attrs)
     if has_foreign_fill({"_FillValue": attrs.get("_FillValue", ())}, variable.dtype):
         del attrs["_FillValue"]
@@ -160,7 +186,7 @@ def _create_variable(node: Any, name: str, variable: Stored) -> Any:
     )
     created.set_auto_maskandscale(False)
     created.set_auto_chartostring(False)
-    _set_attributes(created, attrs)
+    _set_attributes(created, attrs, is_classic)
     return created
 
 
@@ -175,13 +201,15 @@ def _datatype(node: Any, variable: Stored) -> Any:
     return (node.createVLType if isinstance(kind, netCDF4.VLType) else node.createCompoundType)(kind.dtype, kind.name)
 
 
-def _set_attributes(node: Any, attrs: dict[str, Any]) -> None:
-    # As bytes, text that isn't ASCII stays an array of characters, which is all that older programs can read.
-    node.setncatts({name: value.encode() if isinstance(value, str) else value for name, value in attrs.items()})
-    if (node.group() if isinstance(node, netCDF4.Variable) else node).data_model == "NETCDF4":
-        for name, value in attrs.items():
-            if isinstance(value, String):
-                node.setncattr_string(name, str(value))
+def _set_attributes(node: netCDF4.Dataset | netCDF4.Variable, attrs: dict[str, Any], is_classic: bool) -> None:
+    for name, value in attrs.items():
+        if isinstance(value, String) and not is_classic:
+            node.setncattr_string(name, str(value))
+        elif isinstance(value, str | bytes):
+            # As bytes, text that isn't ASCII stays an array of characters, which is all that older programs can read.
+            node.setncatts({name: value.encode() if isinstance(value, str) else value})
+        else:
+            node.setncatts({name: classic.attribute_values(value, has_int64=False) if is_classic else value})
 
 
 def _write_through_library(variable: Any, slab: Slab, values: np.ndarray) -> None:
@@ -197,11 +225,21 @@ def _write_through_library(variable: Any, slab: Slab, values: np.ndarray) -> Non
             variable[...] = values[()]
 
 
-def _direct_sink(node: Any, name: str, variable: Stored) -> Any:
-    dataset = node[_NOT_A_COORDINATE + name if _NOT_A_COORDINATE + name in node else name]
-    if dataset.shape != variable.shape:
-        dataset.resize(variable.shape)
-    return partial(_write_chunks, dataset.id, _codec(dataset))
+def _at_full_size(file: h5py.File, key: tuple[str, str], shape: tuple[int, ...]) -> h5py.Dataset:
+    """The dataset of a variable, by its group's path and its name, with its unlimited axes grown."""
+    path, name = key
+    group = file[path]
+    dataset = group[_NOT_A_COORDINATE + name if _NOT_A_COORDINATE + name in group else name]
+    if dataset.shape != shape:
+        dataset.resize(shape)
+    return dataset
+
+
+def _write_through_hdf5(
+    file: h5py.File, key: tuple[str, str], shape: tuple[int, ...], slab: Slab, values: np.ndarray
+) -> None:
+    with LIBRARY_LOCK:
+        _at_full_size(file, key, shape)[slab] = values
 
 
 def _write_chunks(dataset: Any, codec: Any, slab: Slab, values: np.ndarray) -> None:

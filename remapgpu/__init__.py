@@ -1,16 +1,14 @@
 """Remap spectral-element climate output from the cubed sphere to lat-lon grids: `ds.remap.to_grid()`."""
 
-import sys
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remapgpu import grids
+from remapgpu.accessor import to_grid, to_points
 from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
-    from remapgpu.accessor import to_grid, to_points
     from remapgpu.batch.run import ConversionError, convert
     from remapgpu.remapper import Remapper
     from remapgpu.sample import sample_dataset
@@ -30,18 +28,12 @@ __all__ = [
     "to_points",
 ]
 
-# The command has no use for the accessor, and its help shouldn't wait for xarray.
-if [Path(each).name for each in sys.argv[:1]] != ["remapgpu"]:
-    import_module("remapgpu.accessor")
-
-# Most of these import Numba, which takes longer than xarray does.
+# These import Numba, which takes longer than xarray does.
 _ON_DEMAND = {
     "ConversionError": "remapgpu.batch.run",
     "convert": "remapgpu.batch.run",
     "Remapper": "remapgpu.remapper",
     "sample_dataset": "remapgpu.sample",
-    "to_grid": "remapgpu.accessor",
-    "to_points": "remapgpu.accessor",
 }
 
 

@@ -1,24 +1,27 @@
 """`ds.remap`, on Datasets and DataArrays. The machinery is imported at the first call, to keep start-up short."""
 
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import xarray as xr
+
+if TYPE_CHECKING:
+    from remapgpu.plan.explain import Explanation
 
 Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
 
 
 def to_grid(data: Labeled, grid: Any = None, **keywords: Any) -> Labeled:
     """`data.remap.to_grid(...)` as a function, for uxarray objects, whose own `.remap` hides ours."""
-    from remapgpu.remapper import Remapper
+    from remapgpu import calls
 
-    return Remapper.run_once(data, points=False, grid=grid, **keywords)
+    return calls.remapped(data, {"grid": grid, **keywords}, to_points=False)
 
 
 def to_points(data: Labeled, **keywords: Any) -> Labeled:
     """`data.remap.to_points(...)` as a function."""
-    from remapgpu.remapper import Remapper
+    from remapgpu import calls
 
-    return Remapper.run_once(data, points=True, **keywords)
+    return calls.remapped(data, keywords, to_points=True)
 
 
 @xr.register_dataset_accessor("remap")
@@ -105,3 +108,28 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_points(lat=stations.lat, lon=stations.lon, plev=[85000, 50000])
         """
         return to_points(self._data, **keywords)
+
+    def explain(self, grid: Any = None, *, points: bool = False, **keywords: Any) -> "Explanation":
+        """A table of what `to_grid` would do to each variable, and why. No field is read.
+
+        It takes the arguments of `to_grid` or, with `points=True`, those of `to_points`. The table gives each field's
+        grid, method and other steps, and the reason for each variable that is copied or dropped.
+
+        Examples
+        --------
+        >>> ds.remap.explain(0.5, plev=[85000])["U"].steps
+        'lev to plev (log); turned as a vector (U, V)'
+        """
+        from remapgpu import calls
+
+        return calls.explained(self._data, keywords if grid is None else {"grid": grid, **keywords}, points)
+
+    def __repr__(self) -> str:
+        from remapgpu import calls
+
+        return f"<remapgpu accessor>\n{calls.grids_in(self._data)}"
+
+    def _repr_html_(self) -> str:
+        from remapgpu import calls
+
+        return calls.grids_in(self._data)._repr_html_()

@@ -1,26 +1,30 @@
 """A source grid, a target and options, bound together for repeated use."""
 
+import math
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import ArrayLike
 
+from remapgpu.discover.horizontal.stated import SourceArgument
+from remapgpu.discover.variables import Variables
 from remapgpu.engines import choice, dispatch
-from remapgpu.engines.arrays import as_array, is_on_device, module_of
-from remapgpu.errors import GridError, RemapError
+from remapgpu.engines.arrays import Array, as_array, is_on_device, module_of
+from remapgpu.errors import RemapError
+from remapgpu.execute import datasets
+from remapgpu.execute.datasets import Labeled
 from remapgpu.formats import packing
-from remapgpu.grids.grid import Grid
-from remapgpu.labeled import datasets, horizontal, maps, methods, needs, targets
-from remapgpu.labeled.coordinates import is_chunked
-from remapgpu.labeled.datasets import Parts
-from remapgpu.labeled.horizontal import Horizontal
-from remapgpu.labeled.options import Options
+from remapgpu.grids.protocols import Source
+from remapgpu.plan import explain, export
+from remapgpu.plan.methods import Recipes
+from remapgpu.plan.planner import Planner, Request
+from remapgpu.runtime import upstream
 from remapgpu.weights.recipe import Recipe
-
-Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
 
 
 class Remapper:
@@ -33,6 +37,12 @@ class Remapper:
     grid, **keywords
         The target and the options, as for `ds.remap.to_grid`.
 
+    Attributes
+    ----------
+    backend
+        The engine that ran the last call or, before any, the one that `data` would get. Dask's tasks each choose their
+        own, so for data with chunks it is the option as it was given.
+
     Examples
     --------
     >>> remapper = remapgpu.Remapper(ds, 0.5, method="spectral")
@@ -41,76 +51,58 @@ class Remapper:
     (360, 720)
     """
 
-    def __init__(self, data: Any, grid: Any = None, **keywords: Any) -> None:
-        self._bind(data, targets.grid_target, {"grid": grid}, keywords)
+    backend: str
+
+    def __init__(self, data: SourceArgument, grid: Any = None, **keywords: Any) -> None:
+        self._bind(data, Request.from_keywords({"grid": grid, **keywords}))
 
     @classmethod
-    def for_points(cls, data: Any, **keywords: Any) -> Self:
+    def for_points(cls, data: SourceArgument, **keywords: Any) -> Self:
         """A Remapper onto points, with the keywords of `ds.remap.to_points`."""
         remapper = cls.__new__(cls)
-        remapper._bind(data, targets.point_target, {}, keywords)
+        remapper._bind(data, Request.from_keywords(keywords, to_points=True))
         return remapper
 
     @classmethod
-    def run_once(cls, data: Labeled, points: bool, **keywords: Any) -> Labeled:
-        """Build and call, reading the coordinates only once. This is what the accessor does."""
-        remapper, parts = cls.__new__(cls), Parts.of(data)
-        where: dict[str, Any] = {} if points else {"grid": keywords.pop("grid", None)}
-        try:
-            remapper._bind(parts, targets.point_target if points else targets.grid_target, where, keywords)
-        except GridError:
-            placed = [*where.values(), remapper.options.source, remapper.options.weights]
-            if any(each is not None for each in placed) or not datasets.is_single_column(parts, remapper.options):
-                raise
-            return datasets.remap_column(parts, remapper.options)
-        datasets.require_levels(parts, remapper.options)
-        return remapper._remap(parts, remapper.horizontals)
+    def from_planner(cls, planner: Planner) -> Self:
+        """For sources that have been found already, as in a file that is being converted."""
+        remapper = cls.__new__(cls)
+        remapper._adopt(planner, Variables({}))
+        return remapper
 
-    def _bind(
-        self,
-        data: Any,
-        make_target: Callable[..., targets.LabeledTarget],
-        where: dict[str, Any],
-        keywords: dict[str, Any],
-    ) -> None:
-        where |= {name: keywords.pop(name) for name in targets.KEYWORDS if name in keywords}
-        self.options = Options.from_keywords(keywords)
-        self._map = offline = maps.load(self.options, where)
-        parts = Parts.of(data) if isinstance(data, xr.Dataset | xr.DataArray) else data
-        arrays = []
-        if isinstance(parts, Parts):
-            methods.check(self.options.method, None if parts.lone else set(parts.variables))
-            needs.check_names(parts.variables, self.options)
-            self.horizontals = (
-                maps.find(offline.source, parts.variables)
-                if offline
-                else horizontal.find(parts.variables, self.options.source, parts.lone)
-            )
-            arrays = [variable._data for variable in parts.variables.values()]
+    def _bind(self, data: SourceArgument, request: Request) -> None:
+        if isinstance(data, xr.Dataset | xr.DataArray):
+            variables = datasets.variables_of(data)
+            self._adopt(request.for_data(variables), variables)
         else:
-            methods.check(self.options.method)
-            self.horizontals = maps.of_source(offline.source, data) if offline else horizontal.of_source(data)
-        self._target = maps.MapTarget.of(offline) if offline else make_target(self.source, **where)
-        self._recipes: dict[tuple[str, str, bool], Recipe] = {}
-        self._choose_backend(arrays)
+            self._adopt(request.for_grid(data), Variables({}))
+
+    def _adopt(self, planner: Planner, variables: Variables) -> None:
+        self._planner, self._options = planner, planner.options
+        self._recipes = Recipes(planner.target.target, planner.options)
+        fields = [each for each in variables.live.values() if planner.horizontals[0].holds(each.dims)]
+        if any(map(upstream.is_chunked, fields)):
+            self.backend = self._options.backend
+        else:
+            self._choose_engine([upstream.held_array(each) for each in fields])
 
     @property
-    def source(self) -> Grid:
+    def source(self) -> Source:
         """The source grid: the main one, where the data holds several."""
-        return self.horizontals[0].grid
+        return self._planner.horizontals[0].source
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the target."""
-        return self._target.target.shape
+        return self._planner.target.target.shape
 
     def __call__(self, data: Labeled) -> Labeled:
         """Remap a Dataset or a DataArray on the source grid. It needs no coordinates, but any it has must agree."""
-        parts = Parts.of(data)
-        self._choose_backend([variable._data for variable in parts.variables.values()])
-        return self._remap(parts, self._find_again(parts))
+        variables = datasets.variables_of(data)
+        result, self.backend = datasets.run(self._planner.plan_again(variables), data, variables)
+        return result
 
-    def apply(self, array: Any, axis: int = -1, out: Any = None) -> Any:
+    def apply(self, array: ArrayLike, axis: int = -1, out: Array | None = None) -> Array:
         """Remap a NumPy or a device array: (..., ncol) gives (..., nlat, nlon).
 
         Parameters
@@ -124,70 +116,62 @@ class Remapper:
 
         Device arrays are remapped on CuPy's current stream, and the call returns without waiting for it.
         """
-        if self.options.levels:
+        if self._options.levels:
             raise RemapError(
-                f"This Remapper has {self.options.levels.name}=, but a bare array doesn't say where its levels are. "
+                f"This Remapper has {self._options.levels.name}=, but a bare array doesn't say where its levels are. "
                 "Call the Remapper on a Dataset, or build one without levels."
             )
-        array = as_array(packing.decoded(array.variable).data if isinstance(array, xr.DataArray) else array)
-        if not -array.ndim <= axis < array.ndim:
-            raise RemapError(f"An array of shape {array.shape} has no horizontal axis {axis}. Pass the columns' axis.")
+        if isinstance(array, xr.DataArray):
+            if packing.lost_gaps_in_packing(array.attrs, array.encoding, array.dtype):
+                warnings.warn(packing.FOREIGN_FILL, stacklevel=2)
+            array = packing.decoded(array.variable).data
+        values = as_array(array)
+        if not -values.ndim <= axis < values.ndim:
+            raise RemapError(f"An array of shape {values.shape} has no horizontal axis {axis}. Pass the columns' axis.")
         if out is not None and not (is_on_device(out) or hasattr(out, "__array_interface__")):
             raise RemapError(f"`out` must be a NumPy or a device array, not {type(out).__name__}.")
-        continuous = array.dtype.kind == "f"
-        recipe = self._recipe(
-            self.horizontals[0], methods.requested(self.options.method, None, continuous, True), continuous
-        )
-        self._choose_backend([array])
-        job = dispatch.Job(
-            array, normalize_axis_index(axis, array.ndim), None if out is None else module_of(out).asarray(out)
-        )
-        result = dispatch.remap(recipe, [job], self.options.backend, self.options.min_valid)[0]
+        recipe = self._recipe(is_continuous=values.dtype.kind == "f")
+        into = None if out is None else module_of(out).asarray(out)
+        job = dispatch.Job(values, normalize_axis_index(axis, values.ndim), into)
+        (result,) = dispatch.remap(recipe, [job], self._choose_engine([values]), self._options.min_valid)
         if isinstance(out, np.ma.MaskedArray):
             out.mask = result != result
         return result if out is None else out
 
-    def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Any, str]:
+    def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, str]:
         """The method that each variable of `data` would get. Nothing but its coordinates is read."""
-        parts = Parts.of(data)
-        horizontals = self._find_again(parts)
-        planned = datasets.plan_fields(parts, horizontals, self._recipe, self.options)
-        return {parts.name_of(field.name): field.recipe.method.name for field in planned}
+        variables = datasets.variables_of(data)
+        tasks = self._planner.plan_again(variables).tasks
+        return {variables.name_of(each.name): task.recipe.method.name for task in tasks for each in task.outputs}
 
-    def to_netcdf(self, path: str | os.PathLike) -> None:
+    def explain(self, data: xr.Dataset | xr.DataArray) -> explain.Explanation:
+        """A table of what would happen to each variable of `data`, and why."""
+        variables = datasets.variables_of(data)
+        return explain.explain(self._planner.plan_again(variables), variables)
+
+    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Write the weights for floats on the main grid as an offline map, for `ncremap -m` or `weights=`.
 
         The method must be linear, which "bounded" isn't. A file at `path` is replaced once the new one is whole.
         """
-        if isinstance(self.options.method, Mapping):
+        if isinstance(self._options.method, Mapping):
             raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")
-        recipe = self._recipe(self.horizontals[0], self.options.method, True)
-        maps.export(path, self.source, recipe, self._map, self.options.min_valid)
+        export.write(path, self._recipe(is_continuous=True), self._planner.target, self._options.min_valid)
 
-    def _find_again(self, parts: Parts) -> list[Horizontal]:
-        if self._map:
-            return maps.find(self._map.source, parts.variables)
-        return horizontal.find_again(parts.variables, self.horizontals, parts.lone)
+    def _recipe(self, is_continuous: bool) -> Recipe:
+        return self._recipes.for_field(self.source, None, is_continuous, is_alone=True)
 
-    def _choose_backend(self, arrays: list[Any]) -> None:
-        # Dask chunks are remapped on workers, which may have a GPU where this process has none.
-        on_workers = any(map(is_chunked, arrays))
-        self.backend: str = self.options.backend if on_workers else choice.choose(self.options.backend, arrays)
-
-    def _recipe(self, on: Horizontal, method: str, continuous: bool) -> Recipe:
-        key = on.grid.token, method, continuous
-        if key not in self._recipes:
-            self._recipes[key] = methods.recipe(on.grid, self._target.target, method, continuous)
-        return self._recipes[key]
-
-    def _remap(self, parts: Parts, horizontals: list[Horizontal]) -> Any:
-        return datasets.remap(parts, horizontals, self._target, self._recipe, self.options)
+    def _choose_engine(self, arrays: list[Array]) -> choice.Engine:
+        nbytes = sum(math.prod(each.shape) * getattr(each.dtype, "itemsize", 0) for each in arrays)
+        nbytes += nbytes * math.prod(self.shape) // self.source.size
+        self.backend = engine = choice.choose(self._options.backend, any(map(is_on_device, arrays)), nbytes)
+        return engine
 
     def __repr__(self) -> str:
-        method = self.options.method
+        method, levels, target = self._options.method, self._options.levels, str(self._planner.target)
         if not isinstance(method, Mapping):
-            method = self._recipe(self.horizontals[0], method, True).method.name
-        chosen = " (auto)" if self.options.backend != self.backend else ""
-        levels = self.options.levels
-        target = f"{self._target} x {len(levels.values)} {levels.name}" if levels else self._target
+            method = self._recipe(is_continuous=True).method.name
+        if levels:
+            target += f" x {len(levels.values)} {levels.name}"
+        chosen = " (auto)" if self._options.backend != self.backend else ""
         return f"<Remapper {self.source.name} -> {target}, method {method}, backend {self.backend}{chosen}>"

@@ -10,6 +10,7 @@ import xarray as xr
 
 import remapgpu
 from remapgpu import GridError, RemapError, TooLargeError
+from remapgpu.engines import dispatch
 from remapgpu.engines.cuda import device
 from remapgpu.runtime import threads
 from remapgpu.weights.recipe import Recipe
@@ -244,9 +245,18 @@ def test_cuda_never_falls_back(ds):
 def test_auto_counts_the_cost_of_starting_cuda(monkeypatch, started, rows, backend):
     monkeypatch.setattr(device, "problem", lambda: None)
     monkeypatch.setattr(device, "was_asked", lambda: started)
+    ran = []
+    monkeypatch.setattr(
+        dispatch, "remap", lambda recipe, jobs, engine, _: ran.append(engine) or [j.array for j in jobs]
+    )
+    data = on_grid(GRID, f=(("row", "ncol"), np.broadcast_to(1.0, (rows, GRID.size))))
     with threads.limit(1):
-        remapper = remapgpu.Remapper(on_grid(GRID, f=(("row", "ncol"), np.broadcast_to(1.0, (rows, GRID.size)))))
-    assert f"backend {backend} (auto)" in repr(remapper)
+        remapper = remapgpu.Remapper(data)
+        assert f"backend {backend} (auto)" in repr(remapper)
+        remapper(data), remapper.apply(data["f"].values)
+        assert ran == [backend] * 2 and remapper.backend == backend
+        remapper(data.isel(row=[0]))
+        assert ran[-1] == remapper.backend == "cpu"
 
 
 @pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 import remapgpu
 from remapgpu.grids import CubedSphere, Grid, Plane, Quadrature
-from remapgpu.labeled import targets
-from remapgpu.labeled.options import Options
+from remapgpu.plan import targets
+from remapgpu.plan.options import Options
 from tests.support import cube, on_grid
 
 

@@ -14,8 +14,8 @@ from remapgpu.batch import resuming
 from remapgpu.batch.groups import GroupPlan
 from remapgpu.batch.outputs import FilePlan, plan_file
 from remapgpu.batch.settings import Settings
-from remapgpu.batch.slabs import Piece
 from remapgpu.errors import RemapError
+from remapgpu.execute.pieces import Piece
 from remapgpu.formats import atomic
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.inputs import open_input
@@ -118,7 +118,7 @@ class Converter:
                 self._reserve(-piece.nbytes)
             self._on_progress(path, piece.nbytes / total)
 
-        if work and (grid := work[0][0].remapper.source.token) not in self._seen:
+        if work and (grid := work[0][0].plan.horizontals[0].source.token) not in self._seen:
             # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
             self._seen.add(grid)
             run(work.pop(0), alone=True)

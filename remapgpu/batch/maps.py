@@ -7,6 +7,7 @@ from typing import Any
 from remapgpu.batch import paths
 from remapgpu.batch.outputs import plan_groups
 from remapgpu.batch.settings import Settings, named_files, resolved
+from remapgpu.formats import atomic
 from remapgpu.formats.netcdf.inputs import open_input
 from remapgpu.grids import names
 from remapgpu.remapper import Remapper
@@ -16,13 +17,13 @@ def write_weights(source: str, output: Path, overwrite: bool, keywords: Mapping[
     """`source` is a file on the grid, or the grid's name."""
     paths.protect([Path(source), *named_files(keywords).values()], [output])
     if not overwrite:
-        paths.require_absent(output)
+        atomic.require_absent(output)
     if names.is_name(source):
         remapper = Remapper(source, **resolved(keywords))
     else:
         with open_input(Path(source)) as opened:
             plans, _ = plan_groups(opened.groups, Settings(resolved(keywords), variables=()))
-        remapper = next(iter(plans.values())).remapper
+        remapper = Remapper.from_planner(next(iter(plans.values())).planner)
     output.parent.mkdir(parents=True, exist_ok=True)
     remapper.to_netcdf(output)
     return remapper

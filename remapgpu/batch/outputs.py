@@ -6,13 +6,12 @@ from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any
 
-from remapgpu.batch.groups import GroupPlan
+from remapgpu.batch.groups import GroupContents, GroupPlan, planner_for
 from remapgpu.batch.settings import FORMATS, Settings
 from remapgpu.errors import GridError, RemapError
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.inputs import Input
-from remapgpu.formats.netcdf.model import LIBRARY, Group, Stored
-from remapgpu.labeled.horizontal import NoHorizontalAxisError
+from remapgpu.formats.netcdf.model import Group, Stored
 from remapgpu.version import VERSION
 
 
@@ -51,9 +50,8 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
     ]
     if data_model != opened.data_model and settings.format is None and not settings.deflate:
         notes.append(f"Written as {data_model}: {opened.data_model} can't hold the result.")
-    results = (each for plan in plans.values() for each in plan.results.values())
-    levels = next(iter(plans.values())).remapper.options.levels
-    if levels and not any("remap_vertical_method" in each.attrs for each in results):
+    levels = next(iter(plans.values())).planner.options.levels
+    if levels and not any(each.plan.has_new_levels for each in plans.values()):
         notes.append(f"No field has levels, so none was put on {levels.name}.")
     return FilePlan(data_model, groups, list(plans.values()), notes)
 
@@ -61,17 +59,19 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
 def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, GroupPlan], dict[str, GridError]]:
     """A plan for each group that has a grid, and why the others have none, unless they plainly need none."""
     plans, refusals = {}, {}
+    misfits: dict[str, GridError] = {}
     for group in groups:
-        try:
-            # A map file or a grid file may be read on the way.
-            with LIBRARY:
-                plans[group.path] = GroupPlan(group, settings)
-        except GridError as error:
-            refusals[group.path] = error
-    largest = {group.path: max((each.nbytes for each in group.variables.values()), default=0) for group in groups}
+        contents = GroupContents(group)
+        found = planner_for(contents, settings)
+        if isinstance(found, GridError):
+            refusals[group.path] = found
+            misfits |= {group.path: found} if contents.may_hold_fields else {}
+        else:
+            plans[group.path] = GroupPlan(contents, found, settings)
     if not plans:
-        raise refusals[max(refusals, key=largest.__getitem__)]
-    return plans, {path: error for path, error in refusals.items() if not isinstance(error, NoHorizontalAxisError)}
+        largest = max(groups, key=lambda group: max((each.nbytes for each in group.variables.values()), default=0))
+        raise refusals[largest.path]
+    return plans, misfits
 
 
 def _check_names(known: set[str], settings: Settings) -> None:
@@ -92,13 +92,13 @@ def _output_group(group: Group, plan: GroupPlan | None, parent: Group | None, se
     if plan is None:
         variables = {name: group.variables[name] for name in settings.kept(group)}
     else:
-        made = plan.copied | plan.results
+        made, horizontals = plan.copied | plan.results, plan.plan.horizontals
         inherited = {name for each in list(output.lineage())[1:] for name in each.variables}
-        shares_target = any(name not in group.variables for name in plan.grid_variables)
+        shares_target = any(name not in group.variables for each in horizontals for name in each.own_variables)
         added = {k: v for k, v in plan.added.items() if not (shares_target and k in inherited)}
         variables = added | {name: made[name] for name in group.variables if name in made}
         for variable in (*added.values(), *plan.results.values()):
-            _declare_dims(output, variable, plan.horizontal_dims)
+            _declare_dims(output, variable, {str(dim) for each in horizontals for dim in each.dims})
     output.variables = {name: _with_storage(each, settings) for name, each in variables.items()}
     return output
 
@@ -161,15 +161,15 @@ def _provenance(attrs: Mapping[str, Any], plans: list[GroupPlan], settings: Sett
 
 
 def _sources(plans: list[GroupPlan]) -> str:
-    return _listed(on.grid.name for plan in plans for on in plan.horizontals)
+    return _listed(on.source.name for each in plans for on in each.plan.horizontals)
 
 
 def _target(plans: list[GroupPlan]) -> str:
-    return _listed("x".join(map(str, plan.remapper.shape)) for plan in plans)
+    return _listed("x".join(map(str, each.plan.target.target.shape)) for each in plans)
 
 
 def _methods(plans: list[GroupPlan]) -> str:
-    return _listed(str(each.attrs["remap_method"]) for plan in plans for each in plan.results.values()) or "none"
+    return _listed(task.recipe.method.name for each in plans for task in each.plan.tasks) or "none"
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -18,7 +18,7 @@ import xxhash
 from remapgpu.batch.settings import Settings
 from remapgpu.errors import RemapError
 from remapgpu.formats import opening
-from remapgpu.labeled.options import Options
+from remapgpu.plan.options import Options
 from remapgpu.runtime.cache import token
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 

@@ -113,7 +113,7 @@ def convert(
         command=command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
     )
     if scheduler is None:
-        choice.choose(keywords.get("backend", "auto"), [])
+        choice.choose(keywords.get("backend", "auto"))
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     pairs = paths.pair(found, output, named_files(keywords).values())
     recorded = resuming.recorded_options(settings)

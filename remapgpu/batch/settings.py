@@ -9,12 +9,14 @@ from typing import Any
 
 import xarray as xr
 
+from remapgpu.discover.horizontal.coordinates import named
+from remapgpu.discover.models.table import Role
+from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
-from remapgpu.formats.netcdf import truncation
+from remapgpu.formats import opening
 from remapgpu.formats.netcdf.model import Group
-from remapgpu.labeled import methods, targets
-from remapgpu.labeled.coordinates import named
-from remapgpu.labeled.options import Options, check_choice
+from remapgpu.plan.options import check_choice
+from remapgpu.plan.planner import Request
 
 FORMATS = {
     "netcdf4": "NETCDF4",
@@ -39,8 +41,7 @@ class Settings:
     """For the history attribute."""
 
     def __post_init__(self) -> None:
-        options = {name: value for name, value in self.keywords.items() if name not in ("grid", *targets.KEYWORDS)}
-        methods.check(Options.from_keywords(options).method)
+        Request.from_keywords(self.keywords)
         check_choice("format", self.format, (None, *FORMATS))
         check_range("deflate", self.deflate, 0, 9)
         check_range("significant_digits", self.significant_digits, 1, 15)
@@ -77,9 +78,8 @@ def resolved(keywords: Mapping[str, Any]) -> dict[str, Any]:
 def _read_target(path: Path) -> xr.Dataset:
     """The axes of a lat-lon file with their bounds, and none of its fields."""
     try:
-        truncation.check_file(path)
-        with xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False) as file:
-            axes = [name for quantity in ("latitude", "longitude") for name in named(file.variables, quantity)[:1]]
+        with opening.dataset(path, decode_times=False, decode_timedelta=False) as file:
+            axes = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in named(Variables.of(file), role)[:1]]
             bounds = [file[name].attrs.get("bounds") for name in axes]
             return file[[k for k in file.variables if k in bounds or str(k).startswith(tuple(map(str, axes)))]].load()
     except OSError as error:

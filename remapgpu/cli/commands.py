@@ -102,14 +102,14 @@ def convert(
 
 
 @app.command()
-@flags.taking(flags.TARGET | {name: flags.OPTIONS[name] for name in ("weights", "vectors")})
+@flags.taking(flags.TARGET | flags.OPTIONS)
 def info(file: Annotated[Path | None, Argument(metavar="[FILE]")] = None, **given: Any) -> None:
-    """Show a file's grids, each field's method and the wind pairs. With no file, show the CPUs and the GPU.
+    """Show what convert would do to each variable of a file, and why. With no file, show the CPUs and the GPU.
 
     \b
     Examples:
       remapgpu info
-      remapgpu info eam.h0.nc --grid 2
+      remapgpu info eam.h0.nc --grid 2 --plev 85000
     """
     keywords = flags.keywords(given)
     from remapgpu.cli import describe

@@ -7,13 +7,13 @@ from typing import Any
 
 import numba
 
-from remapgpu.batch.groups import GroupPlan
 from remapgpu.batch.outputs import plan_groups
 from remapgpu.batch.settings import Settings, resolved
 from remapgpu.cli.text import counted, printable
 from remapgpu.engines.cuda import device
 from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.inputs import open_input
+from remapgpu.plan.explain import explain
 from remapgpu.runtime import memory, threads
 from remapgpu.version import VERSION
 
@@ -39,26 +39,8 @@ def file(path: Path, keywords: dict[str, Any]) -> Iterator[str]:
                 if len(opened.groups) > 1:
                     yield f"\nGroup {group.path}"
                 if group.path in plans:
-                    yield from _group(plans[group.path])
+                    yield repr(explain(plans[group.path].plan, plans[group.path].variables))
                 else:
                     yield f"Copied as it is. {refusals.get(group.path, '')}".strip()
     except RemapError as error:
         raise RemapError(f"{path}: {error}") from None
-
-
-def _group(plan: GroupPlan) -> Iterator[str]:
-    for on in plan.horizontals:
-        yield f"Grid:   {repr(on.grid).removeprefix('<Grid ').removesuffix('>')}, along {', '.join(map(str, on.dims))}"
-    yield f"Target: {' x '.join(map(str, plan.remapper.shape))}"
-    rows = [("Field", "Type", "Axes", "Method")]
-    for name, result in plan.results.items():
-        source = plan.group.variables[name]
-        axes = ", ".join(f"{dim}={size}" for dim, size in zip(source.dims, source.shape, strict=True))
-        rows.append((name, str(source.dtype), axes, result.attrs["remap_method"]))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield ""
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    vectors = dict.fromkeys(plan.needs[name].vector for name in plan.results if plan.needs[name].vector)
-    yield f"\nWinds:  {', '.join(' with '.join(map(str, names)) for names in vectors) or 'none'}"
-    yield f"Copied: {', '.join(plan.copied) or 'nothing'}"

@@ -1,19 +1,26 @@
 """What is asked of host and device arrays alike, without importing CuPy."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
+Array = np.ndarray
+"""An array in host or device memory. CuPy's have the same interface as NumPy's, so one type stands for both."""
 
-def is_on_device(array: Any) -> bool:
+_SMALL_BYTES = 1 << 20
+_HOST = nullcontext()
+
+
+def is_on_device(array: object) -> bool:
     if isinstance(array, np.ndarray):
         return False
     # CuPy would build the interface anew each time that it was asked.
     return type(array).__module__ == "cupy" or hasattr(array, "__cuda_array_interface__")
 
 
-def module_of(array: Any) -> Any:
+def module_of(array: object) -> Any:
     """NumPy or CuPy, whichever holds `array`."""
     if not is_on_device(array):
         return np
@@ -22,8 +29,10 @@ def module_of(array: Any) -> Any:
     return cupy
 
 
-def as_array(values: Any) -> Any:
+def as_array(values: Any) -> Array:
     """A NumPy or CuPy view of `values`. Masked numbers become NaN."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, list | tuple):
         values = np.ma.array(values)
     if np.ma.is_masked(values):
@@ -35,7 +44,26 @@ def to_host(array: Any) -> np.ndarray:
     return array.get() if is_on_device(array) else array
 
 
-def copy_into(out: Any, result: Any) -> None:
+def moved_to(engine: str, array: Array) -> Array:
+    """The array in the memory that this engine works in. What goes to the device is made real numbers first."""
+    if engine == "cpu":
+        return to_host(array)
+    if is_on_device(array):
+        return array
+    import cupy
+
+    from remapgpu.engines.cuda import pipeline
+
+    array = array.astype(working_dtype(array.dtype), copy=False)
+    return cupy.asarray(array) if array.nbytes < _SMALL_BYTES else pipeline.upload(array)
+
+
+def device_of(array: Any) -> AbstractContextManager:
+    """A context in which the array's device is the current one. For a host array it does nothing."""
+    return array.device if is_on_device(array) else _HOST
+
+
+def copy_into(out: Array, result: Array) -> None:
     if is_on_device(result) and not is_on_device(out):
         from remapgpu.engines.cuda import pipeline
 
@@ -49,14 +77,14 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("f4" if dtype.kind == "f" and dtype.itemsize <= 4 else "f8")
 
 
-def memory_order(array: Any) -> list[int]:
+def memory_order(array: Array) -> list[int]:
     """The axes, slowest first. A broadcast axis has no place in memory, so then they stay as they are."""
     if array.flags.c_contiguous or 0 in array.strides:
         return list(range(array.ndim))
     return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
 
 
-def empty_in_order(empty: Callable[..., Any], shape: Sequence[int], dtype: np.dtype, order: list[int]) -> Any:
+def empty_in_order(empty: Callable[..., Array], shape: Sequence[int], dtype: np.dtype, order: list[int]) -> Array:
     """An array from `empty` whose axes lie in memory in `order`, so that a transposed input costs nothing."""
     if order == sorted(order):
         return empty(tuple(shape), dtype)

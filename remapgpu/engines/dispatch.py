@@ -1,14 +1,15 @@
-"""The way into the engines: bring arrays to a form that they take, choose one, and allocate the results."""
+"""The way into the engines: bring arrays to a form that they take, and allocate the results."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from remapgpu.engines import choice
 from remapgpu.engines.arrays import (
+    Array,
     copy_into,
+    device_of,
     empty_in_order,
     is_on_device,
     memory_order,
@@ -16,6 +17,7 @@ from remapgpu.engines.arrays import (
     to_host,
     working_dtype,
 )
+from remapgpu.engines.choice import Engine
 from remapgpu.engines.cpu import engine as cpu
 from remapgpu.engines.pairs import Pair
 from remapgpu.errors import RemapError
@@ -24,19 +26,23 @@ from remapgpu.weights.model import ABSENT
 from remapgpu.weights.recipe import Recipe
 
 _PICKS_A_TASK = 1 << 20
+# Copying a field this small, with its result, takes less time than Python needs to hand it to an engine by itself.
+_SMALL_BYTES = 128 << 10
+# The results of a stack share their memory, so one that is kept holds this much.
+_STACK_BYTES = 4 << 20
 
 
 class Job(NamedTuple):
     """An array, in host or device memory, with its source columns along `axis`."""
 
-    array: Any
+    array: Array
     axis: int
-    out: Any = None
+    out: Array | None = None
     """Where to put the result. It may be in host memory while `array` is on the device."""
 
 
 def covers_target(recipe: Recipe) -> bool:
-    """Whether complete data gives a complete result."""
+    """True if complete data gives a complete result."""
     if recipe.source.covers_globe:
         return True
     return cache.shared.get(("covers", recipe.token), lambda: bool(_columns(recipe).min() != ABSENT))
@@ -62,24 +68,57 @@ def result_shape(recipe: Recipe, shape: tuple[int, ...], axis: int) -> tuple[int
     return (*shape[:axis], *recipe.target.shape, *shape[axis + 1 :])
 
 
-def remap(recipe: Recipe, jobs: Sequence[Job], backend: str, min_valid: float) -> list[Any]:
+def allocate(shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
+    """An array for a result, in the memory that `like` is in."""
+    with device_of(like):
+        return (module_of(like).empty if is_on_device(like) else cpu.empty)(shape, dtype)
+
+
+def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
     """The result of each job. Jobs that come together share vectors on the CPU and transfers on the GPU."""
-    for job in jobs:
-        _check(recipe, job)
-    results: list[Any] = [None] * len(jobs)
-    by_dtype: dict[np.dtype, list[int]] = {}
-    for n, job in enumerate(jobs):
-        dtype = result_dtype(recipe, job.array.dtype)
-        if dtype.kind == "f":
-            by_dtype.setdefault(working_dtype(dtype), []).append(n)
+    stacks = _stacks(recipe, jobs)
+    merged = [jobs[numbers[0]] if len(numbers) == 1 else _stacked([jobs[n] for n in numbers]) for numbers in stacks]
+    results: dict[int, Array] = {}
+    for numbers, result in zip(stacks, _remap_each(recipe, merged, engine, min_valid), strict=True):
+        results.update(zip(numbers, [result] if len(numbers) == 1 else result, strict=True))
+    return [results[n] for n in range(len(jobs))]
+
+
+def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
+    """The numbers of the jobs that go as one array: small host arrays of one shape. Any other goes alone."""
+    growth = 1 + math.prod(recipe.target.shape) / recipe.n_source
+    stacks: list[list[int]] = []
+    alike: dict[tuple[object, ...], list[int]] = {}
+    for n, (array, axis, out) in enumerate(jobs):
+        if out is None and type(array) is np.ndarray and 0 < array.nbytes * growth <= _SMALL_BYTES:
+            alike.setdefault((array.shape, array.dtype, axis), []).append(n)
         else:
-            results[n] = _deliver(_pick(recipe, job), job, dtype)
-    for dtype, numbers in by_dtype.items():
-        alike = [jobs[n] for n in numbers]
-        engine = choice.choose(backend, [job.array for job in alike], math.prod(recipe.target.shape) / recipe.n_source)
-        for n, result in zip(numbers, _remap_floats(recipe, alike, dtype, engine, min_valid), strict=True):
-            results[n] = _deliver(result, jobs[n], result_dtype(recipe, jobs[n].array.dtype))
-    return results
+            stacks.append([n])
+    for numbers in alike.values():
+        most = int(_STACK_BYTES / (jobs[numbers[0]].array.nbytes * growth))
+        stacks += [numbers[span] for span in threads.spans(len(numbers), most)]
+    return stacks
+
+
+def _stacked(jobs: list[Job]) -> Job:
+    return Job(np.array([job.array for job in jobs]), jobs[0].axis + 1)
+
+
+def _remap_each(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
+    dtypes = [result_dtype(recipe, job.array.dtype) for job in jobs]
+    for job, dtype in zip(jobs, dtypes, strict=True):
+        _check(recipe, job, dtype)
+    results: dict[int, Array] = {}
+    by_precision: dict[np.dtype, list[int]] = {}
+    for n, dtype in enumerate(dtypes):
+        if dtype.kind == "f":
+            by_precision.setdefault(working_dtype(dtype), []).append(n)
+        else:
+            results[n] = _pick(recipe, jobs[n])
+    for precision, numbers in by_precision.items():
+        remapped = _remap_floats(recipe, [jobs[n] for n in numbers], precision, engine, min_valid)
+        results.update(zip(numbers, remapped, strict=True))
+    return [_deliver(results[n], job, dtypes[n]) for n, job in enumerate(jobs)]
 
 
 def remap_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
@@ -103,7 +142,7 @@ def remap_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
         copy_into(out, result)
 
 
-def _check(recipe: Recipe, job: Job) -> None:
+def _check(recipe: Recipe, job: Job, dtype: np.dtype) -> None:
     array, axis, out = job
     if array.shape[axis] != recipe.n_source:
         matching = [n for n, length in enumerate(array.shape) if length == recipe.n_source]
@@ -111,7 +150,7 @@ def _check(recipe: Recipe, job: Job) -> None:
             f"The source grid has {recipe.n_source:,} columns, but axis {axis} of an array of shape {array.shape} "
             f"has {array.shape[axis]:,}. " + (f"Pass axis={matching[0]}." if matching else "Pass data on that grid.")
         )
-    shape, dtype = result_shape(recipe, array.shape, axis), result_dtype(recipe, array.dtype)
+    shape = result_shape(recipe, array.shape, axis)
     if out is None:
         if not is_on_device(array):
             require_memory(math.prod(shape) * dtype.itemsize)
@@ -128,7 +167,7 @@ def require_memory(size: int) -> None:
     memory.require(size, "The result", "Choose a coarser target, fewer fields, or Dask chunks.")
 
 
-def _pick(recipe: Recipe, job: Job) -> Any:
+def _pick(recipe: Recipe, job: Job) -> Array:
     """Integers, dates and text hold no fill values that we know, so picking is only indexing."""
     (array, axis, _), columns = job, _columns(recipe)
     if is_on_device(array):
@@ -146,7 +185,7 @@ def _pick(recipe: Recipe, job: Job) -> Any:
     return result.reshape(result_shape(recipe, array.shape, axis))
 
 
-def _deliver(result: Any, job: Job, dtype: np.dtype) -> Any:
+def _deliver(result: Array, job: Job, dtype: np.dtype) -> Array:
     if job.out is None:
         return module_of(job.array).asarray(result).astype(dtype, copy=False)
     copy_into(job.out, result)
@@ -154,12 +193,12 @@ def _deliver(result: Any, job: Job, dtype: np.dtype) -> Any:
 
 
 def _remap_floats(
-    recipe: Recipe, jobs: Sequence[Job], dtype: np.dtype, engine: Literal["cpu", "cuda"], min_valid: float
-) -> list[Any]:
+    recipe: Recipe, jobs: Sequence[Job], dtype: np.dtype, engine: Engine, min_valid: float
+) -> list[Array]:
     results, work = [], []
     for array, axis, out in jobs:
         array = (to_host(array) if engine == "cpu" else array).astype(dtype, copy=False)
-        if _takes_result(out, array, engine):
+        if out is not None and _takes_result(out, array, engine):
             result, order = out, list(range(array.ndim))
         else:
             result, order = _allocate(recipe, array, axis)
@@ -182,16 +221,16 @@ def _remap_floats(
     return results
 
 
-def _takes_result(out: Any, array: Any, engine: str) -> bool:
-    """Whether an engine can write straight into `out`."""
-    if out is None or out.dtype != array.dtype or not out.flags.c_contiguous:
+def _takes_result(out: Array, array: Array, engine: Engine) -> bool:
+    """True if an engine can write straight into `out`."""
+    if out.dtype != array.dtype or not out.flags.c_contiguous:
         return False
     if is_on_device(out) != is_on_device(array):
         return engine == "cuda"
     return not (is_on_device(out) and engine == "cpu") and not module_of(out).may_share_memory(out, array)
 
 
-def _allocate(recipe: Recipe, array: Any, axis: int) -> tuple[Any, list[int]]:
+def _allocate(recipe: Recipe, array: Array, axis: int) -> tuple[Array, list[int]]:
     """A result whose axes lie in memory as the input's do, and that order."""
     order, shape = memory_order(array), list(array.shape)
     shape[axis] = math.prod(recipe.target.shape)

@@ -54,6 +54,14 @@ class Cache:
         self._building: dict[Hashable, Future[Any]] = {}
         self.held = sum(size for _, size in self._entries.values())
 
+    def find(self, key: Hashable) -> Any:
+        """The value under `key`, or None if there is none."""
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """The value under `key`. Of many threads that ask at once, one builds and the rest wait."""
         with self._lock:

@@ -14,8 +14,8 @@ import pytest
 import remapgpu
 from remapgpu import cli
 from remapgpu.cli import flags
-from remapgpu.labeled import targets
-from remapgpu.labeled.options import Options
+from remapgpu.plan import targets
+from remapgpu.plan.options import Options
 from tests.files.histories import assert_matches_accessor, history, load, write
 from tests.support import ROOT
 
@@ -44,14 +44,14 @@ def test_every_keyword_has_a_flag(command):
     assert "Examples:" in text
 
 
-def test_help_imports_nothing_slow(tmp_path):
+def test_help_imports_no_engine_and_a_script_of_any_name_gets_the_accessor(tmp_path):
     script = tmp_path / "remapgpu"
-    script.write_text("from remapgpu.cli import main\nmain()")
+    script.write_text("from remapgpu.cli import main\nimport xarray\nxarray.Dataset.remap\nmain()")
     command = [sys.executable, "-X", "importtime", script, "convert", "--help"]
     imports = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True).stderr
     names = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "typer" in names
-    assert not names & {"numpy", "xarray", "numba", "scipy", "dask.array", "h5py", "netCDF4", "rich.console"}
+    assert not names & {"numba", "scipy", "dask.array", "h5py", "netCDF4", "rich.console"}
 
 
 @pytest.mark.parametrize(
@@ -133,11 +133,10 @@ def test_a_terminal_has_a_bar(command):
 
 
 def test_info(command):
-    rows = [line.split() for line in command("info in.nc").out.splitlines()]
-    assert rows[1][:2] == ["Grid:", "ne3np4:equiangular:"]
-    assert ["T", "float32", "time=3,", "lev=5,", "ncol=488", "bounded"] in rows
-    assert ["Winds:", "U", "with", "V"] in rows
-    assert ["FLAG", "int32", "ncol=488", "nearest"] in rows
+    heading, table = command("info in.nc --plev 85000").out.split("\n", 1)
+    assert heading.startswith("in.nc: NETCDF3_64BIT_OFFSET")
+    raw = load("in.nc", decode_cf=False)
+    assert sorted(table.splitlines()) == sorted(repr(raw.remap.explain(plev=[85000])).splitlines())
     assert [line.split()[0] for line in command("info").out.splitlines()] == ["remapgpu", "CPU:", "CUDA:"]
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from remapgpu.batch import slabs
+from remapgpu.execute import pieces
 
 
 @pytest.fixture
 def small_slabs(monkeypatch):
     """Cut the tests' small files as large ones are cut: a few levels a slab."""
-    monkeypatch.setattr(slabs, "_USUAL_BYTES", 20_000)
-    monkeypatch.setattr(slabs, "_MOST_BYTES", 40_000)
+    monkeypatch.setattr(pieces, "_USUAL_BYTES", 20_000)
+    monkeypatch.setattr(pieces, "_MOST_BYTES", 40_000)

@@ -5,7 +5,7 @@ import pytest
 
 from remapgpu import GridError
 from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature, sphere
-from remapgpu.grids.detection.detect import assume, detect, detect_plane, possible_names
+from remapgpu.grids.detection.detect import detect, detect_plane, of_size, possible_names, size_mismatch
 from remapgpu.grids.meshes import cube
 from remapgpu.grids.quadrature import NP4
 from tests.grids.meshes import ENDS, refined, scattered, shuffled, subdivided
@@ -154,11 +154,11 @@ def test_a_count_only_suggests_names():
 
 def test_without_coordinates_the_size_must_match():
     mesh = refined()
-    assert assume(4 * mesh.n_elements, mesh).quadrature == PG2
-    assert assume(9 * mesh.n_elements + 2, mesh).quadrature == NP4
+    assert of_size(4 * mesh.n_elements, mesh).quadrature == PG2
+    assert of_size(9 * mesh.n_elements + 2, mesh).quadrature == NP4
     # This is ne8pg2's size, and also that of ne4np4 stored element by element.
     with pytest.raises(GridError, match="1,536 columns, but ne4np4:bilinear has 866"):
-        assume(1536, "ne4np4:bilinear")
+        raise size_mismatch(1536, "ne4np4:bilinear")
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 import remapgpu
+from remapgpu.discover.horizontal import coordinates
 from remapgpu.engines.arrays import is_on_device
-from remapgpu.labeled import coordinates
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.recipe import Recipe
 from tests.files.histories import assert_same_values

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import remapgpu
-from remapgpu.labeled import values
+from remapgpu.execute import pieces
 from tests.files.histories import assert_same_values, write
 from tests.labeled.jobs import history
 
@@ -71,11 +71,14 @@ def test_a_truncated_file_is_refused_wherever_it_stands(tmp_path, cut, keywords)
 
 
 def test_a_file_opened_without_chunks_is_read_in_slabs(tmp_path, monkeypatch):
-    whole, read, sizes = history(), values._read, []
-    monkeypatch.setattr(values, "SLAB_BYTES", 8000)
+    whole, read, sizes = history(), pieces.SlabRunner._array, []
+    monkeypatch.setattr(pieces, "_USUAL_BYTES", 8000)
+    monkeypatch.setattr(pieces, "_MOST_BYTES", 16000)
     with xr.open_dataset(write(tmp_path / "h.nc", whole)) as ds:
         expected = whole.remap.to_grid()
-        monkeypatch.setattr(values, "_read", lambda *given: sizes.append((got := read(*given)).nbytes) or got)
+        monkeypatch.setattr(
+            pieces.SlabRunner, "_array", lambda *given: sizes.append((got := read(*given)).nbytes) or got
+        )
         result = ds.remap.to_grid()
         assert not ds["T"].variable._in_memory
     assert 0 < max(sizes) <= 8000

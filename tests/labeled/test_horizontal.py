@@ -5,9 +5,11 @@ import pytest
 import xarray as xr
 
 from remapgpu import GridError, Remapper
+from remapgpu.discover.horizontal import stated
+from remapgpu.discover.horizontal.find import find
+from remapgpu.discover.variables import Variables
 from remapgpu.grids import CubedSphere, Grid, QuadMesh, Quadrature, sphere
 from remapgpu.grids.quadrature import NP4
-from remapgpu.labeled import horizontal
 from tests.grids.meshes import exodus, refined, shuffled
 from tests.support import cube, noise, on_grid, shared_file, y22
 
@@ -174,8 +176,8 @@ def test_a_region_is_the_whole_inside_and_nan_outside(name, method):
 @pytest.mark.parametrize("levels", [8, 384])
 def test_a_single_column_has_no_horizontal_axis(levels):
     column = xr.Dataset({"T": ("lev", noise(levels))}, {"lat": 10.0, "lon": 20.0})
-    with pytest.raises(horizontal.NoHorizontalAxisError, match="no horizontal axis"):
-        horizontal.find(column.variables)
+    with pytest.raises(GridError, match="no horizontal axis"):
+        column.remap.to_grid()
 
 
 def test_a_result_is_not_remapped_again():
@@ -206,7 +208,7 @@ def test_real_files_are_recognised(file, source, names):
     if source and "." in source:
         source = shared_file(f"models/{source}")
     with xr.open_dataset(shared_file(f"models/{file}"), decode_times=False) as data:
-        assert [each.grid.name for each in horizontal.find(data.variables, source)] == names
+        assert [each.source.name for each in find(Variables.of(data), stated.read(source))] == names
 
 
 def test_real_regional_output_gets_a_regional_target():

@@ -6,10 +6,12 @@ import xarray as xr
 
 import remapgpu
 from remapgpu import RemapError
+from remapgpu.discover.variables import Variables
+from remapgpu.execute import blocks, pieces
 from remapgpu.formats.climacore.backend import ClimaCoreBackend
-from remapgpu.labeled import blocks, values
-from remapgpu.labeled.needs import needs
-from remapgpu.labeled.options import Options
+from remapgpu.plan.options import Options
+from remapgpu.plan.planner import Request
+from remapgpu.steps.levels import LocateLevels
 from tests.support import ROOT, cube, noise, on_grid, shared_file
 
 PLEV = [20000.0, 85000.0, 50000.0]
@@ -190,9 +192,10 @@ def test_slabs_from_a_packed_file_search_each_column_once(tmp_path, monkeypatch,
     data = history().drop_vars("FLUX")
     packing = {"dtype": "i4", "scale_factor": 1e-4, "_FillValue": -1}
     data.to_netcdf(tmp_path / "h.nc", encoding={"PS": packing, "T": packing})
-    searches, locate = [], blocks.locate
-    monkeypatch.setattr(blocks, "locate", lambda *args: searches.append(1) or locate(*args))
-    monkeypatch.setattr(values, "SLAB_BYTES", 1)
+    searches, locate = [], LocateLevels.compute
+    monkeypatch.setattr(LocateLevels, "compute", lambda *args: searches.append(1) or locate(*args))
+    monkeypatch.setattr(pieces, "_USUAL_BYTES", 1)
+    monkeypatch.setattr(pieces, "_ROWS_A_VECTOR", 1)
     with xr.open_dataset(tmp_path / "h.nc", mask_and_scale=decode) as opened:
         result = opened.remap.to_grid(GRID, plev=[*PLEV, 110000])
         assert not opened["T"].variable._in_memory
@@ -343,14 +346,13 @@ def test_a_bare_array_has_no_levels():
 def test_a_variable_with_its_needs_gives_the_whole_datasets_result():
     data = history().assign(U=lambda d: d["T"] + 1, V=lambda d: d["Q"] - 1)
     keywords = {"plev": [50000, 105000], "extrapolate": "ecmwf"}
-    found, remapper = (
-        needs(data.variables, Options(**keywords), data.variables),
-        remapgpu.Remapper(data, GRID, **keywords),
-    )
-    assert found["Z3"].variables == {"T", "PS", "PHIS", "hyam", "hybm", "P0", "lev"}
-    assert (found["FLUX"].whole_dims, found["V"].vector, found["PS"].variables) == ({"ilev"}, ("U", "V"), set())
+    variables, remapper = Variables.of(data), remapgpu.Remapper(data, GRID, **keywords)
+    plan = Request.from_keywords(keywords).for_data(variables).plan(variables)
+    tasks = {output.name: task for task in plan.tasks for output in task.outputs}
+    assert tasks["Z3"].input_names == {"Z3", "T", "PS", "PHIS", "hyam", "hybm", "P0"}
+    assert list(tasks["FLUX"].free_sizes) == ["time"] and tasks["V"] is tasks["U"] and tasks["PS"].input_names == {"PS"}
     for name in ("Z3", "FLUX", "V", "PS"):
-        xr.testing.assert_allclose(remapper(data[[name, *found[name].variables]])[name], remapper(data)[name])
+        xr.testing.assert_allclose(remapper(data[list(tasks[name].input_names)])[name], remapper(data)[name])
 
 
 def test_an_axis_that_claims_to_be_pressure_yields_to_the_hybrid_coefficients():

@@ -82,4 +82,6 @@ def test_real_files_stay_within_their_valid_range(file, source, methods):
     for name, field in fields.items():
         valid = data[name].where(abs(data[name]) < 1e20)
         assert not (field < valid.min()).any() and not (field > valid.max()).any(), name
-        assert field.notnull().all() or valid.isnull().any(), name
+        # What is missing covers about as much of the globe as it did, so a masked field can't turn wholly NaN.
+        gaps = field.isnull().weighted(np.cos(np.radians(field["lat"]))).mean()
+        assert float(gaps) == pytest.approx(float(valid.isnull().mean()), abs=0.03 if valid.isnull().any() else 0), name

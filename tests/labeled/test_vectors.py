@@ -3,8 +3,9 @@ import pytest
 import xarray as xr
 
 from remapgpu import RemapError
-from remapgpu.labeled import blocks, vectors
-from remapgpu.labeled.options import Options
+from remapgpu.discover import vectors
+from remapgpu.discover.variables import Variables
+from remapgpu.execute import blocks
 from tests.support import cube, on_grid
 
 GRID = (30, 60)
@@ -151,7 +152,7 @@ def test_cuda(cupy, on_device, order):
 
 def pairs_among(names, **attrs):
     variables = {name: xr.Variable("ncol", [0.0], attrs.get(name)) for name in names.split()}
-    return [" ".join(vector.names) for vector in vectors.find(variables, Options())]
+    return [" ".join(vector.names) for vector in vectors.find(Variables(variables))]
 
 
 @pytest.mark.parametrize(

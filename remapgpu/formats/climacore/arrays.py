@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, CachingFileManager
-from xarray.core import indexing
+from xarray.backends import CachingFileManager
 
 from remapgpu.formats.climacore.records import Record
+from remapgpu.runtime import upstream
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 Blocks = Callable[[slice, slice], np.ndarray]
@@ -55,16 +55,13 @@ class Stored:
         return values[tuple(slice(None) if axis in self.axes else None for axis in _BLOCK_AXES)]
 
 
-class _BlockArray(BackendArray):
+class _BlockArray:
     def __init__(self, blocks: Blocks, sizes: dict[str, int], dtype: np.dtype, active: np.ndarray | None) -> None:
         self.blocks, self.active = blocks, active
         self.axes = "".join(_LETTERS[dim] for dim in sizes)
         self.shape, self.dtype = tuple(sizes.values()), dtype
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+    def read(self, key: tuple[Any, ...]) -> np.ndarray:
         sizes, given = dict(zip(self.axes, self.shape, strict=True)), dict(zip(self.axes, key, strict=True))
         picks = [range(sizes.get(axis, 1))[given.get(axis, 0)] for axis in _BLOCK_AXES]
         elements, rows, columns, levels = (p if isinstance(p, range) else range(p, p + 1) for p in picks)
@@ -91,4 +88,4 @@ def lazy_variable(
 ) -> xr.Variable:
     """Floats are NaN in the columns that aren't `active`."""
     array = _BlockArray(blocks, sizes, dtype, active if dtype.kind == "f" else None)
-    return xr.Variable(tuple(sizes), indexing.LazilyIndexedArray(array), attrs)
+    return xr.Variable(tuple(sizes), upstream.lazy_array(array.shape, dtype, array.read), attrs)

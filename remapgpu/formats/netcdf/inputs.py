@@ -5,20 +5,19 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import netCDF4
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from remapgpu.errors import RemapError
 from remapgpu.formats import climacore, opening
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.model import Group, Slab, Stored, String, shape_of
+from remapgpu.runtime import upstream
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
 
@@ -82,7 +81,7 @@ def _mark_strings(attrs: dict[str, Any], names: list[str]) -> None:
 
 def _open_checkpoint(path: Path) -> Iterator[Input]:
     with climacore.ClimaCoreBackend().open_dataset(path) as dataset:
-        variables, attrs = xr.conventions.encode_dataset_coordinates(dataset)
+        variables, attrs = upstream.encode_dataset_coordinates(dataset)
         stored = {str(name): from_variable(each) for name, each in variables.items()}
         sizes = {str(dim): size for dim, size in dataset.sizes.items()}
         yield Input("NETCDF4", [Group("/", sizes, set(), attrs, stored)])
@@ -191,24 +190,13 @@ def _filters(found: dict[str, Any]) -> dict[str, Any]:
     return filters | ({"complevel": found["complevel"]} if "compression" in filters else {})
 
 
-class _Lazy(BackendArray):
-    def __init__(self, stored: Stored, within: Slab | None) -> None:
+def lazy_variable(stored: Stored) -> xr.Variable:
+    """A variable that is read whole, and only once, if any of its values are asked for."""
+
+    @cache
+    def whole() -> np.ndarray:
         assert stored.read is not None
-        self.dtype, self._read, self._keeps = stored.dtype, stored.read, within is None
-        self._within = within or tuple(slice(0, length) for length in stored.shape)
-        self.shape = shape_of(self._within)
-        self._values: Any = None
+        return stored.read(tuple(slice(0, length) for length in stored.shape))
 
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._get)
-
-    def _get(self, key: tuple[Any, ...]) -> np.ndarray:
-        values = self._read(self._within) if self._values is None else self._values
-        self._values = values if self._keeps else None
-        return np.asarray(values[key])
-
-
-def lazy_variable(stored: Stored, encoding: dict[str, Any], within: Slab | None = None) -> xr.Variable:
-    """Read whole when its values are asked for. A slab of it is read anew each time, and never held."""
-    data = indexing.LazilyIndexedArray(_Lazy(stored, within))
-    return xr.Variable(stored.dims, data, stored.attrs, encoding)
+    array = upstream.lazy_array(stored.shape, stored.dtype, lambda index: np.asarray(whole()[index]))
+    return upstream.new_variable(stored.dims, array, stored.attrs, {})

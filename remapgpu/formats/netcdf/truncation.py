@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.header import DamagedHeaderError, read_header
@@ -15,27 +14,6 @@ def check_paths(paths: Iterable[str | None]) -> None:
     for path in {each for each in paths if isinstance(each, str)}:
         if os.path.isfile(path):  # noqa: PTH113 (Path raises on long URLs)
             check_file(Path(path))
-
-
-def check_sources(encodings: Iterable[dict[Any, Any]]) -> None:
-    """Check the files that xarray says these objects came from."""
-    check_paths(encoding.get("source") for encoding in encodings)
-
-
-def check_graphs(arrays: Iterable[Any]) -> None:
-    """Check every file that these Dask arrays read. After `open_mfdataset`, the encodings name only the first."""
-    # Dask keeps the object that it slices under a key of its own, which is also the name of its layer.
-    readers = {
-        name: layer for array in arrays for name, layer in array.dask.layers.items() if name.startswith("original-")
-    }
-    check_sources({"source": source} for source in {_file_behind(layer.get(name)) for name, layer in readers.items()})
-
-
-def _file_behind(reader: Any) -> str | None:
-    """xarray has no public way to ask. Its lazy wrappers each hold an `array`, and the last holds the open file."""
-    while (inner := getattr(reader, "array", None)) is not None:
-        reader = inner
-    return getattr(getattr(reader, "datastore", None), "_filename", None)
 
 
 def check_file(path: Path) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from remapgpu.errors import GridError
 from remapgpu.grids import names, sphere
 from remapgpu.grids.detection import recover
-from remapgpu.grids.detection.match import Columns, match, snap
+from remapgpu.grids.detection.match import SourcePoints, match, snap
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.meshes import cube
 from remapgpu.grids.meshes.cube import CubedSphere
@@ -24,7 +24,7 @@ from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.quadrature import GAUSS, LOBATTO, NP4, PHYSICS_GRIDS, Quadrature
 from remapgpu.runtime import cache
 
-Source = str | Mesh | Grid
+GridHint = str | Mesh | Grid
 """What a user may say of a grid: its name, its mesh alone, or all of it."""
 
 _SAMPLE = 1024
@@ -34,21 +34,21 @@ _USUAL_RULES = (NP4, *PHYSICS_GRIDS)
 _USUAL_NE = (4, 5, 8, 11, 16, 30, 32, 45, 60, 64, 120, 128, 240, 256, 512, 1024)
 
 
-def detect(lat: np.ndarray, lon: np.ndarray, source: Source | None = None) -> Grid:
+def detect(lat: np.ndarray, lon: np.ndarray, source: GridHint | None = None) -> Grid:
     """The grid whose nodes these are, stored in their C order. With `source`, they may be only some nodes."""
     key = "detect", cache.token(lat, lon, getattr(source, "token", source))
     return cache.shared.get(key, lambda: _detect(lat, lon, source))
 
 
-def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: Source | None = None) -> Grid:
+def detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str = "", source: GridHint | None = None) -> Grid:
     """The same on a plane, or without `y` on a slice."""
     key = "detect plane", cache.token(x, y, periodic, getattr(source, "token", source))
     return cache.shared.get(key, lambda: _detect_plane(x, y, periodic, source))
 
 
-def _detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str, source: Source | None) -> Grid:
+def _detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str, source: GridHint | None) -> Grid:
     _check_values("x or y", x, x if y is None else y)
-    columns = Columns(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), x.shape, on_sphere=False)
+    columns = SourcePoints(np.zeros(x.size) if y is None else y.ravel(), x.ravel(), x.shape, on_sphere=False)
     dimensions, wraps = (1, periodic.replace("y", "")) if y is None else (2, periodic)
     rules = [rule for rule in (*LOBATTO, *GAUSS) if columns.size % rule.count**dimensions == 0]
     if source is None:
@@ -71,19 +71,24 @@ def _detect_plane(x: np.ndarray, y: np.ndarray | None, periodic: str, source: So
     )
 
 
-def assume(size: int, source: Source, per_element: bool = False) -> Grid:
-    """The grid of columns that have no coordinates. `per_element` says that they have an axis of elements."""
+def of_size(size: int, source: GridHint, per_element: bool = False) -> Grid | None:
+    """The grid of columns that have no coordinates, if any. `per_element` says that they have an axis of elements."""
+    return next((grid for grid in _meant_by(source, per_element) if grid.size == size), None)
+
+
+def size_mismatch(size: int, source: GridHint) -> GridError | None:
+    """Why `source` can't be the grid of that many columns without coordinates, if it can't."""
+    if not (grids := _meant_by(source, per_element=False)):
+        return GridError("Without coordinates, a mesh doesn't tell the nodes. Pass source=Grid(mesh, nodes).")
+    cure = "Check source=. A selection of columns needs its own coordinates."
+    return None if of_size(size, source) else _size_mismatch(size, grids, cure)
+
+
+def _meant_by(source: GridHint, per_element: bool) -> list[Grid]:
     if isinstance(source, Mesh):
-        if per_element or not source.on_sphere:
-            raise GridError("Without coordinates, a mesh doesn't tell the nodes. Pass source=Grid(mesh, nodes).")
-        grids = [Grid(source, rule) for rule in (*PHYSICS_GRIDS, *LOBATTO)]
-    else:
-        grid = Grid.from_name(source) if isinstance(source, str) else source
-        grids = [replace(grid, per_element=True) if per_element and grid.columns is None else grid]
-    for grid in grids:
-        if grid.size == size:
-            return grid
-    raise _size_mismatch(size, grids, "Check source=. A selection of columns needs its own coordinates.")
+        return [Grid(source, rule) for rule in (*PHYSICS_GRIDS, *LOBATTO) if source.on_sphere and not per_element]
+    grid = Grid.from_name(source) if isinstance(source, str) else source
+    return [replace(grid, per_element=True) if per_element and grid.columns is None else grid]
 
 
 def candidates(size: int) -> Iterator[Grid]:
@@ -104,7 +109,7 @@ def possible_names(size: int) -> list[str]:
     return list(dict.fromkeys(names.shortest(grid.name) for grid in usual or grids))
 
 
-def _detect(lat: np.ndarray, lon: np.ndarray, source: Source | None) -> Grid:
+def _detect(lat: np.ndarray, lon: np.ndarray, source: GridHint | None) -> Grid:
     _check_values("latitude or longitude", lat, lon)
     readings = _readings(lat.ravel(), lon.ravel(), lat.shape)
     offered = [] if source is None else _offered(source)
@@ -134,7 +139,7 @@ def _check_values(what: str, north: np.ndarray, east: np.ndarray) -> None:
         raise GridError(f"The source's {what} is the same in all {north.size:,} columns. {_AS_COORDINATES}")
 
 
-def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[Columns]:
+def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[SourcePoints]:
     """Units attributes are often absent or wrong. Small angles are radians, or a region near 0N 0E."""
     furthest = np.abs(lat).max()
     if furthest > 90 + math.degrees(sphere.TOLERANCE):
@@ -143,11 +148,14 @@ def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[
             "Check that latitude and longitude aren't swapped and hold no fill values."
         )
     if furthest < np.pi / 2 + 1e-5 and np.abs(lon).max() < 2 * np.pi + 1e-5:
-        return [Columns(np.degrees(lat, dtype=float), np.degrees(lon, dtype=float), shape), Columns(lat, lon, shape)]
-    return [Columns(lat, lon, shape)]
+        return [
+            SourcePoints(np.degrees(lat, dtype=float), np.degrees(lon, dtype=float), shape),
+            SourcePoints(lat, lon, shape),
+        ]
+    return [SourcePoints(lat, lon, shape)]
 
 
-def _offered(source: Source) -> list[Grid]:
+def _offered(source: GridHint) -> list[Grid]:
     """The grids that `source` leaves open."""
     meshes: Sequence[Mesh]
     if isinstance(source, str):
@@ -174,7 +182,7 @@ def _with_other_maps(mesh: Mesh) -> list[Mesh]:
     ne = math.isqrt(mesh.n_elements // 6)
     if isinstance(mesh, CubedSphere) or not mesh.on_sphere or 6 * ne**2 != mesh.n_elements:
         return [mesh]
-    corners = Columns(*sphere.to_degrees(mesh.positions(np.array([-1.0])).reshape(-1, 3)))
+    corners = SourcePoints(*sphere.to_degrees(mesh.positions(np.array([-1.0])).reshape(-1, 3)))
     cubes = [Grid(other, LOBATTO[0]) for other in cube.variants(ne) if other.element_map != "bilinear"]
     return [mesh, *(grid.mesh for grid in _best_fits(cubes, corners))]
 
@@ -185,13 +193,13 @@ def _size_mismatch(size: int, grids: Sequence[Grid], cure: str) -> GridError:
     return GridError(f"The data has {size:,} columns, but {sizes}. {cure}")
 
 
-def _sample(columns: Columns) -> np.ndarray:
+def _sample(columns: SourcePoints) -> np.ndarray:
     if columns.size <= _SAMPLE:
         return np.arange(columns.size)
     return np.random.default_rng(0).integers(columns.size, size=_SAMPLE)
 
 
-def _ranked(grids: Sequence[Grid], columns: Columns) -> list[tuple[Grid, float]]:
+def _ranked(grids: Sequence[Grid], columns: SourcePoints) -> list[tuple[Grid, float]]:
     """The grids, closest first, each with its distance from the furthest of a sample of the columns."""
     points = columns.positions(_sample(columns))
     misfit = {grid: snap(grid, points)[1] for grid in grids}
@@ -201,7 +209,7 @@ def _ranked(grids: Sequence[Grid], columns: Columns) -> list[tuple[Grid, float]]
     return [(grid, float(misfit[grid].max())) for grid in ranked]
 
 
-def _best_fits(grids: Sequence[Grid], columns: Columns) -> list[Grid]:
+def _best_fits(grids: Sequence[Grid], columns: SourcePoints) -> list[Grid]:
     """Of the grids that fit a sample of the columns, the best for each kind of element."""
     best: dict[Quadrature, Grid] = {}
     for grid, distance in _ranked(grids, columns):
@@ -210,7 +218,7 @@ def _best_fits(grids: Sequence[Grid], columns: Columns) -> list[Grid]:
     return list(best.values())
 
 
-def _choose(fits: list[Grid], columns: Columns) -> Grid:
+def _choose(fits: list[Grid], columns: SourcePoints) -> Grid:
     """Among grids with the same nodes, the one that the size, the axes or the column order speaks for."""
     sample = _sample(columns)
 
@@ -232,7 +240,7 @@ def _choose(fits: list[Grid], columns: Columns) -> Grid:
     return fits[0]
 
 
-def _check_regional(grid: Grid, columns: Columns) -> None:
+def _check_regional(grid: Grid, columns: SourcePoints) -> None:
     """A coarse grid's nodes can all be among a finer one's, and that is no region of it."""
     for whole in _best_fits(list(candidates(columns.size)), columns):
         raise _size_mismatch(
@@ -240,7 +248,7 @@ def _check_regional(grid: Grid, columns: Columns) -> None:
         )
 
 
-def _rebuilt(columns: Columns) -> Grid | None:
+def _rebuilt(columns: SourcePoints) -> Grid | None:
     """A refined, conformal or rotated mesh, with the bilinear map."""
     if columns.size % 9 == 2 and columns.size > 6 * 9 and (mesh := recover.mesh_of_np4(columns)):
         return match(Grid(mesh, NP4), columns)
@@ -259,7 +267,7 @@ def _rebuilt(columns: Columns) -> Grid | None:
     return None
 
 
-def _refuse(readings: list[Columns]) -> NoReturn:
+def _refuse(readings: list[SourcePoints]) -> NoReturn:
     size = readings[0].size
     for columns in readings:
         usual = (Grid(mesh, rule) for ne in _USUAL_NE for rule in _USUAL_RULES for mesh in cube.variants(ne)[:2])

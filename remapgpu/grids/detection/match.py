@@ -16,7 +16,7 @@ _NUDGE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class SourcePoints:
     """Flat coordinates as a file holds them: latitude and longitude in degrees, or y and x."""
 
     north: np.ndarray
@@ -80,7 +80,7 @@ def snap(grid: Grid, points: np.ndarray, side: np.ndarray | None = None) -> tupl
     return element.astype(np.int64) * grid.quadrature.count**2 + node, distance
 
 
-def match(grid: Grid, columns: Columns) -> Grid:
+def match(grid: Grid, columns: SourcePoints) -> Grid:
     """`grid` in the order of these columns, which may be only some of its own."""
     whole_elements = columns.size % grid.quadrature.count**grid.mesh.dimensions == 0
     has_copies = grid.quadrature.kind == "gll" and not grid.shares_nodes
@@ -101,7 +101,7 @@ def match(grid: Grid, columns: Columns) -> Grid:
     )
 
 
-def _nodes(grid: Grid, columns: Columns, by_element: bool) -> np.ndarray:
+def _nodes(grid: Grid, columns: SourcePoints, by_element: bool) -> np.ndarray:
     """The place of each column in the grid's native order."""
     native_table = grid.native_table().ravel()
     node, distance = np.empty(columns.size, np.int32), np.empty(columns.size, np.float32)
@@ -126,7 +126,7 @@ def _nodes(grid: Grid, columns: Columns, by_element: bool) -> np.ndarray:
     return node
 
 
-def _misfit(grid: Grid, columns: Columns, distance: np.ndarray) -> str:
+def _misfit(grid: Grid, columns: SourcePoints, distance: np.ndarray) -> str:
     worst = int(distance.argmax())
     north, east, by = columns.north[worst], columns.east[worst], distance[worst]
     place = f"lat {north:g}, lon {east:g}" if columns.on_sphere else f"x {east:g}, y {north:g}"

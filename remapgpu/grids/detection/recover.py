@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from remapgpu.grids import sphere
-from remapgpu.grids.detection.match import Columns
+from remapgpu.grids.detection.match import SourcePoints
 from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.meshes.quadmesh import QuadMesh, is_convex
 from remapgpu.grids.quadrature import NP4, Quadrature
@@ -22,7 +22,7 @@ _REACH = 5 * sphere.TOLERANCE
 _SLANT = (0.36, 0.48, 0.8)
 
 
-def mesh_of_elements(columns: Columns, rule: Quadrature) -> QuadMesh | None:
+def mesh_of_elements(columns: SourcePoints, rule: Quadrature) -> QuadMesh | None:
     """The closed mesh whose elements each hold these nodes or cells, if there is one."""
     groups = columns.by_element(rule.count)[:, _outermost(rule)]
     # A few elements first, since most of the rules that are tried are wrong.
@@ -35,7 +35,7 @@ def mesh_of_elements(columns: Columns, rule: Quadrature) -> QuadMesh | None:
     return _if_closed(QuadMesh.from_corners(corners))
 
 
-def mesh_of_np4(columns: Columns) -> QuadMesh | None:
+def mesh_of_np4(columns: SourcePoints) -> QuadMesh | None:
     """The closed mesh that has these unique np4 nodes in HOMME's order, if there is one."""
     points = columns.positions()
     level = points @ _SLANT
@@ -51,7 +51,7 @@ def mesh_of_np4(columns: Columns) -> QuadMesh | None:
     return _if_closed(QuadMesh(points[kept], elements.astype(np.int32).reshape(-1, 4)))
 
 
-def plane_of_elements(columns: Columns, rule: Quadrature, dimensions: int, periodic: str) -> Plane | None:
+def plane_of_elements(columns: SourcePoints, rule: Quadrature, dimensions: int, periodic: str) -> Plane | None:
     groups = columns.by_element(rule.count, dimensions)
     edges = [_edges(axis[groups], rule) for axis in (columns.east, columns.north)[:dimensions]]
     if any(len(axis) < 2 or not (np.diff(axis) > 0).all() for axis in edges):

@@ -33,7 +33,7 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
     matrix.sort_indices()
     # Where a regional source leaves part of a cell bare, that part counts as missing data does.
-    covered, whole = matrix.sum(axis=1), np.ravel(cells.areas())
+    covered, whole = matrix.sum(axis=1), np.asarray(cells.areas()).ravel()
     whole = np.where(covered < (1 - _UNCOVERED) * whole, whole, covered)
     matrix.data = (matrix.data / np.repeat(whole, np.diff(matrix.indptr))).astype(dtype, copy=False)
     uncovered = (whole - covered) / np.maximum(whole, np.finfo(float).tiny)

@@ -1,0 +1,1 @@
+"""Find the horizontal axes of some data, and the source on each."""

@@ -1,0 +1,93 @@
+"""Find the variables that say where the columns are."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.discover import conventions
+from remapgpu.discover.models.table import Role
+from remapgpu.discover.variables import Description, Variables
+from remapgpu.engines.arrays import Array
+from remapgpu.runtime import upstream
+
+CoordinateNames = tuple[Hashable, ...]
+"""A latitude and a longitude; or on a plane, x and y, or x alone."""
+
+
+def named(variables: Variables, quantity: Role) -> list[Hashable]:
+    """The variables that may hold the latitude, or the longitude, with the likeliest first."""
+    word = quantity.value
+
+    def evidence(name: Hashable) -> tuple[bool, ...]:
+        return (
+            str(name).lower() in (word, word[:3], word[:4]),
+            quantity in conventions.roles_by_standard_name(variables[name].text("standard_name")),
+            quantity in conventions.roles_by_units(variables[name].text("units")),
+            quantity in conventions.roles_by_name(name),
+        )
+
+    numeric = (name for name, each in variables.items() if each.is_numeric)
+    found = {name: evidence(name) for name in numeric if Role.OUTLINE not in conventions.roles_by_name(name)}
+    return sorted((name for name in found if any(found[name])), key=found.__getitem__, reverse=True)
+
+
+def on_sphere(variables: Variables) -> list[CoordinateNames]:
+    """A latitude and a longitude for each set of axes that has both, the largest first."""
+    pairs: dict[frozenset[Hashable], CoordinateNames] = {}
+    longitudes = named(variables, Role.LONGITUDE)
+    for lat in named(variables, Role.LATITUDE):
+        dims = frozenset(variables[lat].dims)
+        for lon in longitudes:
+            if dims and frozenset(variables[lon].dims) == dims and not any(dims >= other for other in pairs):
+                pairs[dims] = lat, lon
+    return sorted(pairs.values(), key=lambda names: -math.prod(variables[names[0]].shape))
+
+
+def on_plane(variables: Variables) -> CoordinateNames:
+    """The nodes' x and y, x alone for a slice, or nothing."""
+    found = {
+        str(name).lower(): name
+        for name, each in variables.items()
+        if str(name).lower() in ("x", "y") and each.is_numeric and each.dims not in ((), (name,))
+    }
+    if "x" not in found:
+        return ()
+    is_pair = "y" in found and set(variables[found["y"]].dims) == set(variables[found["x"]].dims)
+    return (found["x"], found["y"]) if is_pair else (found["x"],)
+
+
+def all_sets(variables: Variables) -> list[CoordinateNames]:
+    """Every set of coordinates on the sphere or, if there is none, the one on a plane."""
+    return on_sphere(variables) or list(filter(None, [on_plane(variables)]))
+
+
+def is_periodic(coordinate: Description) -> bool:
+    return coordinate.text("periodic").lower() in ("1", "true", "yes")
+
+
+def without_repeats(coordinates: list[xr.Variable]) -> list[xr.Variable]:
+    """Drop axes that the coordinates don't change along, such as the time that `open_mfdataset` adds."""
+    coordinates = [each.transpose(*coordinates[0].dims) for each in coordinates]
+    for dim, size in sorted(coordinates[0].sizes.items(), key=lambda item: item[1]):
+        if coordinates[0].ndim > 1 and size and all(_is_constant(each, dim) for each in coordinates):
+            coordinates = [each.isel({dim: 0}) for each in coordinates]
+    return coordinates
+
+
+def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
+    first, axis = coordinate.isel({dim: slice(1)}), coordinate.get_axis_num(dim)
+    # The last slice alone settles nearly every axis that is horizontal.
+    if not (coordinate.isel({dim: slice(-1, None)}) == first).all():
+        return False
+    if not upstream.is_chunked(coordinate):
+        return bool(_repeats(coordinate.compute().data, first.data, axis))
+    ones = (1,) * coordinate.ndim
+    return bool(coordinate.data.map_blocks(_repeats, first.data, axis, chunks=ones, meta=np.empty(ones, bool)).all())
+
+
+def _repeats(chunk: Array, first: Array, axis: int) -> np.ndarray:
+    # A file's coordinates are only broadcast along its times, so one comparison settles them all.
+    distinct = chunk if chunk.strides[axis] else chunk[(slice(None),) * axis + (slice(1),)]
+    return np.full((1,) * chunk.ndim, bool((distinct == first).all()))

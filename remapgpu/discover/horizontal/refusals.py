@@ -1,0 +1,68 @@
+"""Say why no source was found in data that has no coordinates for its columns."""
+
+from collections.abc import Hashable
+
+from remapgpu.discover.conventions import is_axis
+from remapgpu.discover.horizontal.coordinates import named
+from remapgpu.discover.models.table import Axis, Role
+from remapgpu.discover.variables import Variables
+from remapgpu.errors import GridError
+from remapgpu.grids.detection import detect
+from remapgpu.grids.detection.detect import GridHint
+
+# The smallest grid that a model runs on is ne1pg2.
+_FEWEST_COLUMNS = 24
+
+
+def may_be_horizontal(dim: Hashable) -> bool:
+    return not is_axis(dim, Axis.TIME, Axis.LEVEL, Axis.OTHER_VERTICAL, Axis.AUXILIARY)
+
+
+def likeliest_axis(variables: Variables) -> Hashable | None:
+    """The axis that columns would lie along. None if the data is a single column, or holds no field at all."""
+    sizes = variables.sizes
+    by_name = [dim for dim in sizes if is_axis(dim, Axis.COLUMN)]
+    by_length = [dim for dim in sizes if sizes[dim] >= _FEWEST_COLUMNS and may_be_horizontal(dim)]
+    return by_name[0] if by_name else max(by_length, key=sizes.__getitem__, default=None)
+
+
+def no_coordinates(variables: Variables) -> GridError:
+    lats, lons = named(variables, Role.LATITUDE), named(variables, Role.LONGITUDE)
+    if lats and lons and len(variables[lats[0]].dims) == len(variables[lons[0]].dims) == 1:
+        return GridError(
+            f"The data is already on a lat-lon grid: {lats[0]!r} and {lons[0]!r} are separate axes. "
+            "To change its resolution, use xarray's interp or coarsen."
+        )
+    if (dim := likeliest_axis(variables)) is None:
+        return _no_horizontal_axis(variables)
+    size = variables.sizes[dim]
+    could_be = " or ".join(map(repr, detect.possible_names(size)))
+    by_source = "pass source= a file of the same grid"
+    by_source += f", or its name: {size:,} columns could be {could_be}" if could_be else ""
+    if variables.is_lone:
+        return GridError(
+            f"This DataArray has no coordinates along {dim!r}: lat and lon may have stayed behind as data "
+            'variables of its Dataset. Use ds.set_coords(["lat", "lon"])[name].remap.to_grid(), '
+            f"or {by_source}."
+        )
+    return GridError(
+        f"The data has no coordinates along {dim!r}: no latitude and longitude were found. Keep them when "
+        f"you select variables, or {by_source}."
+    )
+
+
+def no_axis_fits(variables: Variables, hint: GridHint) -> GridError:
+    if (dim := likeliest_axis(variables)) is None:
+        return _no_horizontal_axis(variables)
+    if mismatch := detect.size_mismatch(variables.sizes[dim], hint):
+        return mismatch
+    return GridError(
+        f"Several of the axes {variables.sizes} are as long as source= is. Rename the horizontal one to 'ncol'."
+    )
+
+
+def _no_horizontal_axis(variables: Variables) -> GridError:
+    return GridError(
+        f"The data has no horizontal axis: its axes are {variables.sizes}. Pass data that has the model's column "
+        "axis, such as ncol, with its lat and lon."
+    )

@@ -1,0 +1,40 @@
+"""The CF conventions, and the names that CMIP, reanalyses, grid files and common tools use."""
+
+from remapgpu.discover.models.table import Axis, Conventions, Role
+
+CONVENTIONS = Conventions(
+    model="CF and common tools",
+    names={
+        Role.LATITUDE: (r"(.*_)?[cx]?lat(itude)?s?(2d)?(_.*)?",),
+        Role.LONGITUDE: (r"(.*_)?[cx]?long?(itude)?s?(2d)?(_.*)?",),
+        Role.OUTLINE: (r".*(bnds|bounds|vertices|corner).*",),
+        Role.CELL_AREA: ("area", "grid_area", "cell_area"),
+        Role.PRESSURE: ("plev", "pres", "pressure"),
+        Role.DOUBTFUL_PRESSURE: ("p",),
+        Role.ALTITUDE: ("zg?", "altitude"),
+        Role.SURFACE_PRESSURE: ("ps",),
+        Role.SURFACE_HEIGHT: ("orog",),
+        Role.TEMPERATURE: ("t", "ta", "temp", "temperature"),
+    },
+    standard_names={
+        Role.LATITUDE: ("latitude",),
+        Role.LONGITUDE: ("longitude",),
+        Role.CELL_AREA: ("cell_area",),
+        Role.PRESSURE: ("air_pressure",),
+        Role.ALTITUDE: ("altitude", "geopotential_height"),
+        Role.SURFACE_PRESSURE: ("surface_air_pressure",),
+        Role.SURFACE_HEIGHT: ("surface_altitude", "surface_geopotential"),
+        Role.GEOPOTENTIAL: (".*geopotential",),
+        Role.GEOPOTENTIAL_ON_LEVELS: ("geopotential",),
+        Role.TEMPERATURE: ("air_temperature",),
+    },
+    units={Role.LATITUDE: ("degrees?_?n(orth)?",), Role.LONGITUDE: ("degrees?_?e(ast)?",)},
+    axes={
+        Axis.TIME: ("t", r"(.*_)?n?time(s|steps?|\d+)?(_.*)?"),
+        Axis.LEVEL: ("[np]?lev(el)?s?",),
+        Axis.OTHER_VERTICAL: (".*lev.*", "z(_.*)?", "height.*"),
+        Axis.COLUMN: ("n_face", "n_node", "grid_size", "num_dof"),
+        Axis.AUXILIARY: (".*(bnds?|bounds|band)",),
+    },
+    vectors=(r"<u|v>a?s?", r"<u|v>a?\d+m?", "<u|v>(wnd|wind|ivt)", "tau<u|v>", "<u_east|v_north>"),
+)

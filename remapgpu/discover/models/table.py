@@ -1,0 +1,60 @@
+"""The form of a model's table, and the roles that it can give to variables and axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+Patterns = tuple[str, ...]
+"""Regular expressions. One of them must match the whole of a name, in any case."""
+
+
+class Role(Enum):
+    """What a variable can be. The values are the words for it in the manual."""
+
+    LATITUDE = "latitude"
+    LONGITUDE = "longitude"
+    OUTLINE = "the corners or edges of cells"
+    CELL_AREA = "cell area"
+    PRESSURE = "pressure on levels"
+    DOUBTFUL_PRESSURE = "pressure, if nothing else is"
+    ALTITUDE = "altitude of levels"
+    REFERENCE_HEIGHT = "terrain-following height of levels"
+    HYBRID_COEFFICIENT = "hybrid coefficient"
+    HYBRID_BOUNDS = "bounds of a hybrid coefficient"
+    REFERENCE_PRESSURE = "reference pressure"
+    SURFACE_PRESSURE = "surface pressure"
+    SURFACE_HEIGHT = "surface height or geopotential"
+    GEOPOTENTIAL = "geopotential, where no units are stated"
+    GEOPOTENTIAL_ON_LEVELS = "geopotential on levels"
+    TEMPERATURE = "air temperature"
+    STACKED_VECTOR = "both components of a vector"
+
+
+class Axis(Enum):
+    """What an axis can be."""
+
+    TIME = "time"
+    LEVEL = "model levels"
+    FACE = "the faces between levels"
+    OTHER_VERTICAL = "heights or layers of another kind"
+    MODEL_COLUMN = "the columns of one of the model's grids"
+    COLUMN = "columns, or elements"
+    NODE = "the nodes in an element"
+    COMPONENT = "the components of a vector"
+    AUXILIARY = "bounds or spectral bands"
+
+
+@dataclass(frozen=True)
+class Conventions:
+    model: str
+    names: Mapping[Role, Patterns] = field(default_factory=dict)
+    standard_names: Mapping[Role, Patterns] = field(default_factory=dict)
+    units: Mapping[Role, Patterns] = field(default_factory=dict)
+    axes: Mapping[Axis, Patterns] = field(default_factory=dict)
+    hybrid_pairs: tuple[tuple[str, str], ...] = ()
+    """The names of the coefficients a and b in p = a P0 + b PS."""
+    vectors: Patterns = ()
+    """Each has one slot such as <U|V>, which holds what differs between the east and the north component."""
+    prefixes: Patterns = ()
+    suffixes: Patterns = ()
+    """What the model may put before or after the name of a vector's component."""

@@ -1,0 +1,1 @@
+"""Find the level axes of some data, and the pressure or height along them."""

@@ -1,0 +1,100 @@
+"""Carry out a Plan on a Dataset or a DataArray, and put the results together as the same kind of object."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import xarray as xr
+from xarray.indexes import Index, PandasIndex
+
+from remapgpu.discover.variables import LONE, Variables
+from remapgpu.engines.arrays import Array
+from remapgpu.execute import eager
+from remapgpu.formats import packing
+from remapgpu.formats.netcdf import truncation
+from remapgpu.plan.model import Plan, Task
+from remapgpu.plan.operands import aligned
+from remapgpu.runtime import upstream
+
+Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
+
+
+class Executed(NamedTuple, Generic[Labeled]):
+    result: Labeled
+    backend: str
+    """The engine that ran. If all is left to Dask, whose tasks each choose their own, it is the option as given."""
+
+
+def variables_of(data: xr.Dataset | xr.DataArray) -> Variables:
+    """The data's variables, once it is known that no file behind them was cut short."""
+    variables = Variables.of(data)
+    encodings = data.encoding, *(variable.encoding for variable in variables.live.values())
+    truncation.check_paths({encoding.get("source") for encoding in encodings})
+    return variables
+
+
+def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
+    for message in plan.warnings:
+        warnings.warn(message, stacklevel=2)
+    chunked = {name for name, variable in variables.live.items() if upstream.is_chunked(variable)}
+    now = [task for task in plan.tasks if chunked.isdisjoint(task.input_names)] if chunked else plan.tasks
+    results: dict[Task, Sequence[Array]] = {}
+    backend: str = plan.backend
+    if now or not chunked:
+        results, backend = eager.run(plan, now, variables.live)
+    if later := [task for task in plan.tasks if task not in results]:
+        from remapgpu.execute import graph
+
+        results |= graph.run(plan, later, variables.live)
+    fields = dict(_fields(results, variables.live))
+    kept = {
+        key: fields[key] if key in plan.outputs else _detached(variable)
+        for key, variable in variables.live.items()
+        if key not in plan.dropped
+    }
+    return Executed(_assembled(plan, data, kept), backend)
+
+
+def _fields(
+    results: Mapping[Task, Sequence[Array]], inputs: Mapping[Hashable, xr.Variable]
+) -> Iterator[tuple[Hashable, xr.Variable]]:
+    for task, arrays in results.items():
+        for output, array in zip(task.outputs, arrays, strict=True):
+            given, metadata = inputs[output.name], output.metadata
+            if output.metadata_unpacked and not packing.is_within_packing(given):
+                metadata = output.metadata_unpacked
+            attrs, encoding = metadata.attrs.applied_to(given.attrs), metadata.encoding.applied_to(given.encoding)
+            array = aligned(array, task.result_dims, output.dims)
+            yield output.name, upstream.new_variable(output.dims, array, attrs, encoding)
+
+
+def _detached(variable: xr.Variable) -> xr.Variable:
+    """A copy, so that a change to the result doesn't reach the input."""
+    return variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
+
+
+def _assembled(plan: Plan, data: Labeled, kept: dict[Hashable, xr.Variable]) -> Labeled:
+    # Handing over the indexes keeps a MultiIndex whole. Making the new ones here saves xarray's alignment,
+    # which took longer than remapping a field.
+    indexes: dict[Hashable, Index] = {name: index for name, index in data.xindexes.items() if name in plan.copied}
+    labels = {name: kept.pop(name) for name in data.coords if name in kept}
+    labels |= {name: coordinate.copy() for name, coordinate in plan.new_coordinates.items()}
+    for name in plan.new_coordinates:
+        if (coordinate := labels[name]).dims != (name,):
+            continue
+        if coordinate.dtype == object and (index := coordinate.to_index()).nlevels > 1:
+            stacked = xr.Coordinates.from_pandas_multiindex(index, name)
+            labels, indexes = labels | dict(stacked.variables), indexes | dict(stacked.xindexes)
+        else:
+            indexes[name] = PandasIndex.from_variables({name: coordinate}, options={})
+            labels |= indexes[name].create_variables({name: coordinate})
+    cells = {name: variable.copy() for name, variable in plan.cell_variables.items()}
+    if isinstance(data, xr.DataArray):
+        result = kept[LONE]
+        array = xr.DataArray(result, xr.Coordinates(labels | cells, indexes), name=data.name, attrs=result.attrs)
+        array.encoding = result.encoding
+        return array
+    dataset = upstream.new_dataset(kept | cells | labels, set(labels), indexes, data.attrs, dict(plan.sizes))
+    if "unlimited_dims" in data.encoding:
+        dataset.encoding["unlimited_dims"] = set(data.encoding["unlimited_dims"]) & set(dataset.dims)
+    return dataset

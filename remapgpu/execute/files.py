@@ -1,0 +1,104 @@
+"""Carry out a Plan from file to file. Each piece is read, remapped, encoded and written by one thread."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.engines import choice
+from remapgpu.engines.arrays import Array, as_array
+from remapgpu.execute import pieces
+from remapgpu.execute.pieces import Cuts, CutTask, Piece, SlabRunner
+from remapgpu.formats.netcdf.encoding import Encoding
+from remapgpu.formats.netcdf.model import Slab, Stored, Write
+from remapgpu.plan.model import Output, Plan, Task
+from remapgpu.plan.operands import Operand, aligned
+from remapgpu.runtime.slabs import slab_shape
+
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 64 << 10, 4 << 20
+
+
+class FileJob:
+    """The fields of one group of a file."""
+
+    def __init__(self, plan: Plan, inputs: Mapping[Hashable, Stored], significant_digits: int | None) -> None:
+        self._plan, self._inputs = plan, inputs
+        # Winds go last: the allocator keeps much of what they use, which would add to the others' peak.
+        self._cut_tasks = [self._cut(task) for task in sorted(plan.tasks, key=lambda task: len(task.fields))]
+        self._encodings = {name: self._encoding(output, significant_digits) for name, output in plan.outputs.items()}
+        lengths = {output.name: each.lengths for each in self._cut_tasks for output in each.task.outputs}
+        self.results = {str(name): self._stored(output, lengths[name]) for name, output in plan.outputs.items()}
+        """What the output file must hold for each field."""
+
+    def pieces(self) -> list[Piece]:
+        for message in self._plan.warnings:
+            warnings.warn(message, stacklevel=2)
+        return list(pieces.pieces([each for each in self._cut_tasks if each.task.result_bytes]))
+
+    def run(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:
+        """Each step releases the GIL for most of its time."""
+        engine = choice.choose(self._plan.backend, nbytes=piece.nbytes)
+        runner = SlabRunner(self._read, piece.cuts, engine, self._plan.min_valid)
+        for batch in piece.batches:
+            for task, arrays in runner.run(batch):
+                for output, array in zip(task.outputs, arrays, strict=True):
+                    if encoding := self._encodings.get(output.name):
+                        values = encoding.raw(aligned(array, task.result_dims, output.dims))
+                        writer_of(str(output.name))(_slab(output, piece.cuts), values)
+
+    def _read(self, operand: Operand, cuts: Cuts) -> Array:
+        if operand.name is None:
+            return as_array(operand.prepared({}).data)
+        stored = self._inputs[operand.name]
+        assert stored.read is not None
+        raw = stored.read(_slab(stored, cuts))
+        if not (operand.decodes or operand.selections):
+            return raw
+        return operand.prepared({operand.name: xr.Variable(stored.dims, raw, stored.attrs)}).values
+
+    def _cut(self, task: Task) -> CutTask:
+        """Only axes before the first whole one are cut: any other slab would be scattered through the file."""
+        stored = self._inputs[task.fields[0].name]
+        leading = itertools.takewhile(task.free_sizes.__contains__, task.dims)
+        chunks = zip(stored.dims, stored.chunks, strict=True) if stored.chunks and stored.filters else ()
+        return pieces.cut(task, list(leading), dict(chunks))
+
+    def _encoding(self, output: Output, significant_digits: int | None) -> Encoding:
+        source_attrs = self._inputs[output.name].attrs
+        attrs, encoding = output.metadata.attrs.applied_to(source_attrs), output.metadata.encoding.applied_to({})
+        # In a file, a field names its coordinates that aren't axes.
+        labels = [str(name) for name, each in self._plan.new_coordinates.items() if each.dims != (name,)]
+        if named := [*str(attrs.pop("coordinates", "")).split(), *labels]:
+            attrs["coordinates"] = " ".join(named)
+        result = xr.Variable("none", np.empty(0, output.dtype), attrs, encoding)
+        return Encoding.of(result, source_attrs, output.may_gain_gaps, significant_digits)
+
+    def _stored(self, output: Output, slab_lengths: Mapping[Hashable, int]) -> Stored:
+        source, encoding = self._inputs[output.name], self._encodings[output.name]
+        map_bytes = math.prod(self._plan.target.target.shape) * encoding.dtype.itemsize
+        chunk_size = min(max(map_bytes, _SMALLEST_CHUNK), _LARGEST_CHUNK) // encoding.dtype.itemsize
+        return Stored(
+            dims=tuple(map(str, output.dims)),
+            shape=output.shape,
+            dtype=encoding.dtype,
+            attrs=encoding.attrs,
+            filters=source.filters,
+            chunks=_chunk_shape(output, slab_lengths, chunk_size),
+            user_type=source.user_type if encoding.dtype == source.dtype else None,
+        )
+
+
+def _slab(variable: Stored | Output, cuts: Cuts) -> Slab:
+    return tuple(cuts.get(dim, slice(0, length)) for dim, length in zip(variable.dims, variable.shape, strict=True))
+
+
+def _chunk_shape(output: Output, slab_lengths: Mapping[Hashable, int], most_values: int) -> tuple[int, ...]:
+    """One map a chunk, which is how most tools read, within limits. Every slab is made of whole chunks."""
+    slab = [slab_lengths.get(dim, length) for dim, length in zip(output.dims, output.shape, strict=True)]
+    return tuple(
+        most if step >= length else max(n for n in range(1, most + 1) if step % n == 0)
+        for most, step, length in zip(slab_shape(slab, most_values), slab, output.shape, strict=True)
+    )

@@ -1,0 +1,153 @@
+"""Cut tasks into pieces that fit in memory, put small ones together, and run a piece.
+
+The eager executor does this for data that is still in a file, and the file executor for everything.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from remapgpu.engines.arrays import Array, device_of
+from remapgpu.engines.choice import Engine
+from remapgpu.execute import blocks
+from remapgpu.execute.blocks import Block
+from remapgpu.plan.model import Task
+from remapgpu.plan.operands import Auxiliary, Operand, aligned
+from remapgpu.runtime.slabs import slab_shape
+from remapgpu.runtime.threads import spans
+
+Cuts = Mapping[Hashable, slice]
+"""A start and a stop on each axis that is cut."""
+
+Reader = Callable[[Operand, Cuts], Array]
+"""Gives one slab of an operand's prepared variable. This is all that the executors differ in."""
+
+# Input and output together. Below glibc's 32 MB, freed memory is reused and costs no page faults.
+_USUAL_BYTES = 32 << 20
+_MOST_BYTES = 256 << 20
+_ROWS_A_VECTOR = 16
+
+
+class CutAxis(NamedTuple):
+    dim: Hashable
+    size: int
+    slab_length: int
+
+
+class CutTask(NamedTuple):
+    task: Task
+    lengths: dict[Hashable, int]
+    """The length of a slab on each axis that may be cut."""
+    nbytes: int
+    """Of one slab's input and output."""
+
+    def cut_axes(self) -> tuple[CutAxis, ...]:
+        axes = (CutAxis(dim, self.task.sizes[dim], length) for dim, length in self.lengths.items())
+        return tuple(axis for axis in axes if axis.slab_length < axis.size)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One slab of several tasks. Its batches run one after another, and share what is derived from the slab."""
+
+    cuts: Cuts
+    batches: Sequence[Sequence[Task]]
+    nbytes: int
+
+
+def cut(task: Task, dims: Sequence[Hashable], chunk_lengths: Mapping[Hashable, int] | None = None) -> CutTask:
+    """Cut along `dims`, the first before the others. `chunk_lengths` are those of a compressed input's chunks."""
+    shape = [task.sizes[dim] for dim in dims]
+    row_bytes = max((task.input_bytes + task.result_bytes) // max(math.prod(shape), 1), 1)
+    if task.shares_work:
+        # A wind is cut as a scalar is, so that it can share the scalars' search of the columns.
+        spread, counted_bytes = 1, max(row_bytes // len(task.fields), 1)
+    else:
+        # A wind is remapped as three Cartesian components, which take memory and vector lanes of their own.
+        spread, counted_bytes = 3 if len(task.fields) == 2 else 1, row_bytes
+    rows = max(_USUAL_BYTES // counted_bytes, min(_ROWS_A_VECTOR // spread, _MOST_BYTES // 2 // counted_bytes))
+    lengths = slab_shape(shape, rows)
+    if chunk_lengths:
+        # A chunk that two slabs share is decoded twice.
+        steps = [chunk_lengths.get(dim, 1) for dim in dims]
+        whole_chunks = [
+            min(max(n // step, 1) * step, size) for n, step, size in zip(lengths, steps, shape, strict=True)
+        ]
+        lengths = slab_shape(whole_chunks, _MOST_BYTES // spread // counted_bytes)
+    return CutTask(task, dict(zip(dims, lengths, strict=True)), row_bytes * math.prod(lengths))
+
+
+def pieces(cut_tasks: Sequence[CutTask]) -> Iterator[Piece]:
+    alike: dict[tuple[CutAxis, ...], list[CutTask]] = {}
+    for each in cut_tasks:
+        alike.setdefault(each.cut_axes(), []).append(each)
+    for axes, members in alike.items():
+        packs = list(_packs(members))
+        for slab in itertools.product(*(spans(axis.size, axis.slab_length) for axis in axes)):
+            cuts = {axis.dim: span for axis, span in zip(axes, slab, strict=True)}
+            for pack in packs:
+                batches = [[each.task for each in batch] for batch in _up_to(_USUAL_BYTES, pack)]
+                yield Piece(cuts, batches, sum(each.nbytes for each in pack))
+
+
+def _packs(members: list[CutTask]) -> Iterator[list[CutTask]]:
+    """Tasks that share work stay in one piece. But a piece runs on one thread, so even that has a limit."""
+    yield from _up_to(2 * _MOST_BYTES, [each for each in members if each.task.shares_work])
+    yield from _up_to(_USUAL_BYTES, [each for each in members if not each.task.shares_work])
+
+
+def _up_to(most_bytes: int, members: list[CutTask]) -> Iterator[list[CutTask]]:
+    group: list[CutTask] = []
+    held = 0
+    for each in members:
+        if group and held + each.nbytes > most_bytes:
+            yield group
+            group, held = [], 0
+        group.append(each)
+        held += each.nbytes
+    if group:
+        yield group
+
+
+class SlabRunner:
+    """Runs tasks on one slab. An auxiliary array is read or derived once, however many of them take it."""
+
+    def __init__(self, read: Reader, cuts: Cuts, engine: Engine, min_valid: float) -> None:
+        self._read, self._cuts, self._engine, self._min_valid = read, cuts, engine, min_valid
+        self._auxiliaries: dict[Auxiliary, Array] = {}
+
+    def run(
+        self, tasks: Sequence[Task], outs: Mapping[Task, tuple[Array, ...]] | None = None
+    ) -> Iterator[tuple[Task, tuple[Array, ...]]]:
+        """Each task with its results, which go into `outs` if that is given."""
+        by_recipe: dict[str, list[Task]] = {}
+        for task in tasks:
+            by_recipe.setdefault(task.recipe.token, []).append(task)
+        for alike in by_recipe.values():
+            read = [self._block(task, outs[task] if outs else ()) for task in alike]
+            yield from zip(alike, blocks.run(alike[0].recipe, read, self._engine, self._min_valid), strict=True)
+
+    def _block(self, task: Task, outs: tuple[Array, ...]) -> Block:
+        dims = task.dims
+        values = tuple([aligned(self._array(field), field.dims, dims) for field in task.fields])
+        if not task.auxiliaries:
+            return Block(task.steps, values, (), task.dtypes, outs)
+        with device_of(values[0]):
+            others = tuple(
+                tuple(aligned(self._shared(each), each.dims, dims) for each in step) for step in task.auxiliaries
+            )
+        return Block(task.steps, values, others, task.dtypes, outs)
+
+    def _shared(self, auxiliary: Auxiliary) -> Array:
+        if auxiliary not in self._auxiliaries:
+            self._auxiliaries[auxiliary] = self._array(auxiliary)
+        return self._auxiliaries[auxiliary]
+
+    def _array(self, wanted: Auxiliary) -> Array:
+        if isinstance(wanted, Operand):
+            array = self._read(wanted, self._cuts)
+            return array if wanted.is_as_stored else wanted.arranged(array)
+        inputs = [aligned(self._array(each), each.dims, wanted.dims) for each in wanted.inputs]
+        return wanted.derivation.compute(inputs, self._engine, wanted.recipe)

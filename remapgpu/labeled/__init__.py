@@ -1,1 +1,0 @@
-"""The only layer that knows variables: their axes, their metadata and the Dask graph."""

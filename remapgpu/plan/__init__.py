@@ -1,0 +1,1 @@
+"""Decide what happens to each variable. The result is a `Plan`, which the executors carry out."""

@@ -1,0 +1,146 @@
+"""Sources, a target and options, bound together. Every interface makes its plans here."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from remapgpu.discover.horizontal import find, maps, stated
+from remapgpu.discover.horizontal.axes import Horizontal
+from remapgpu.discover.horizontal.stated import SourceArgument
+from remapgpu.discover.schema import Schema
+from remapgpu.discover.variables import Variables
+from remapgpu.discover.vertical.coordinates import Vertical
+from remapgpu.errors import RemapError
+from remapgpu.formats.maps.read import read_map
+from remapgpu.formats.netcdf import truncation
+from remapgpu.grids.column import SingleColumn
+from remapgpu.grids.grid import Grid
+from remapgpu.plan import targets
+from remapgpu.plan.build import Selection, build
+from remapgpu.plan.model import Plan
+from remapgpu.plan.options import Options
+from remapgpu.plan.targets import LabeledTarget
+from remapgpu.weights import methods
+from remapgpu.weights.offline import MapFile
+
+EVERYTHING = Selection()
+
+_SINGLE_COLUMN = Horizontal((), (), SingleColumn())
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What the user asked for, checked as far as it can be without the data."""
+
+    options: Options
+    where: Mapping[str, Any]
+    """Those of the keywords that give the target, and were passed."""
+    to_points: bool = False
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], to_points: bool = False) -> "Request":
+        about_target = targets.KEYWORDS if to_points else ("grid", *targets.KEYWORDS)
+        where = {name: keywords[name] for name in about_target if keywords.get(name) is not None}
+        options = Options.from_keywords({name: value for name, value in keywords.items() if name not in about_target})
+        return cls(options, where, to_points)
+
+    def for_data(self, variables: Variables) -> "Planner":
+        """Find the sources in the data, and the target that goes with them."""
+        self._check_named_variables(variables)
+        if offline := self._map_file():
+            return Planner(self.options, _on_map(variables, offline), targets.map_target(offline), offline)
+        if self._is_for_single_column(variables):
+            return Planner(self.options, (_SINGLE_COLUMN,), LabeledTarget(SingleColumn(), (), {}))
+        known = stated.read(self.options.source)
+        return self._for_sources(
+            variables.remembered(("find", stated.token(known)), lambda: find.find(variables, known))
+        )
+
+    def for_grid(self, grid: SourceArgument) -> "Planner":
+        """The same from a grid, its name or its file."""
+        offline, horizontals = self._map_file(), stated.without_data(grid, self.options.source)
+        if offline is None:
+            return self._for_sources(horizontals)
+        source = horizontals[0].source
+        assert isinstance(source, Grid)
+        return Planner(
+            self.options, _on_map(stated.as_variables(source), offline), targets.map_target(offline), offline
+        )
+
+    def _for_sources(self, horizontals: tuple[Horizontal, ...]) -> "Planner":
+        source = horizontals[0].source
+        assert isinstance(source, Grid)
+        make_target = targets.point_target if self.to_points else targets.grid_target
+        return Planner(self.options, horizontals, make_target(source, **self.where))
+
+    def _is_for_single_column(self, variables: Variables) -> bool:
+        kind, named = self.options.hints.level_kind, self.options.hints.level_coordinate
+        if kind is None or self.where or self.to_points or self.options.source is not None:
+            return False
+        return variables.remembered(("single", kind, named), lambda: Vertical(variables, kind, named).is_single_column)
+
+    def _check_named_variables(self, variables: Variables) -> None:
+        """A misspelt name would quietly give another method, leave a wind as two scalars, or take another pressure."""
+        method = self.options.method
+        if isinstance(method, Mapping) and not variables.is_lone and (unknown := method.keys() - variables.keys()):
+            raise RemapError(
+                f"method names {', '.join(sorted(map(repr, unknown)))}, which the data doesn't hold. "
+                "Use the names of its variables."
+            )
+        for keyword, name in self.options.named_variables():
+            if name not in variables:
+                raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
+
+    def _map_file(self) -> MapFile | None:
+        weights, method = self.options.weights, self.options.method
+        if weights is None:
+            return None
+        if not isinstance(weights, str | os.PathLike):
+            raise RemapError(f"weights= is the path of a map file, not {type(weights).__name__}.")
+        for name in *self.where, *(["source"] if self.options.source is not None else []):
+            raise RemapError(f"A map file has its own source and target. Leave out either weights= or {name}=.")
+        path = Path(weights).expanduser()
+        if not path.is_file():
+            raise RemapError(f"There is no map file {path}. Check the path in weights=.")
+        truncation.check_file(path)
+        offline = read_map(path)
+        for name in set(method.values() if isinstance(method, Mapping) else [method]) - {"auto"}:
+            methods.named(name, offline.source)
+        return offline
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    options: Options
+    horizontals: tuple[Horizontal, ...]
+    """The sources, as they lie in the data that they were found in. The main one comes first."""
+    target: LabeledTarget
+    offline: MapFile | None = None
+
+    def plan(self, variables: Variables, selection: Selection = EVERYTHING) -> Plan:
+        """The plan for the data that the sources were found in."""
+        return self._plan(variables, self.horizontals, selection)
+
+    def plan_again(self, variables: Variables) -> Plan:
+        """The plan for other data on the same sources. It needs no coordinates, but any that it has must agree."""
+        if self.offline:
+            horizontals = _on_map(variables, self.offline)
+        elif self.horizontals[0] is _SINGLE_COLUMN:
+            horizontals = self.horizontals
+        else:
+            question = "find again", stated.token(self.horizontals)
+            horizontals = variables.remembered(question, lambda: find.find_again(variables, self.horizontals))
+        return self._plan(variables, horizontals, EVERYTHING)
+
+    def _plan(self, variables: Variables, horizontals: tuple[Horizontal, ...], selection: Selection) -> Plan:
+        def decide() -> Plan:
+            return build(Schema.of(variables, horizontals, self.options.hints), self.target, self.options, selection)
+
+        question = "plan", stated.token(horizontals), self.target.token, self.options.token, selection
+        return variables.remembered(question, decide)
+
+
+def _on_map(variables: Variables, offline: MapFile) -> tuple[Horizontal, ...]:
+    return variables.remembered(("map", offline.source.token), lambda: maps.find(variables, offline.source))

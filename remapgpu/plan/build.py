@@ -20,7 +20,7 @@ from remapgpu.plan.model import Output, Plan, Task
 from remapgpu.plan.operands import COLUMNS, Operand, decoding
 from remapgpu.plan.options import Options
 from remapgpu.plan.targets import LabeledTarget
-from remapgpu.plan.vertical import LevelPlanner
+from remapgpu.plan.vertical.routes import LevelPlanner
 
 _NOT_WANTED = "it was left out"
 

@@ -16,7 +16,7 @@ from remapgpu.discover.vectors import Components
 from remapgpu.discover.vertical.coordinates import KINDS
 from remapgpu.engines.choice import BACKENDS
 from remapgpu.errors import RemapError
-from remapgpu.plan.levels import Levels
+from remapgpu.plan.vertical.levels import Levels
 from remapgpu.runtime import cache
 from remapgpu.weights.methods import METHODS
 

@@ -13,11 +13,11 @@ from remapgpu.discover.variables import Variables
 from remapgpu.discover.vertical.coordinates import ALTITUDE, Term, Vertical, VerticalCoordinate
 from remapgpu.discover.vertical.units import Quantity
 from remapgpu.errors import RemapError
-from remapgpu.plan import underground
 from remapgpu.plan.fields import Field, NewAxis, PlannedStep
-from remapgpu.plan.levels import Levels
 from remapgpu.plan.operands import COLUMNS, Auxiliary, Derived, Operand, decoding
 from remapgpu.plan.options import Options
+from remapgpu.plan.vertical import underground
+from remapgpu.plan.vertical.levels import Levels
 from remapgpu.steps.levels import LocateLevels, NewLevels
 from remapgpu.steps.vertical.columns import Search
 

@@ -9,7 +9,7 @@ from remapgpu.discover.variables import Variables
 from remapgpu.discover.vertical import units
 from remapgpu.discover.vertical.coordinates import Term, Vertical
 from remapgpu.errors import RemapError
-from remapgpu.plan.levels import Levels
+from remapgpu.plan.vertical.levels import Levels
 from remapgpu.steps.vertical import ecmwf
 
 

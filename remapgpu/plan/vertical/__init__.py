@@ -1,0 +1,1 @@
+"""Plan the step to new levels."""

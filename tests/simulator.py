@@ -6,7 +6,7 @@ The simulator checks neither types nor races, so each kernel that it runs is als
 import ctypes
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
@@ -144,6 +144,48 @@ def compile_without_gpu(kernel):
         return kernel._machine_code(CAPABILITY)
 
 
+def _quads_as_arrays():
+    """Patches that make a thread's `Quad` of rows a small NumPy array, since the real one exists only when compiled."""
+    from remapgpu.engines import ops
+    from remapgpu.engines.cpu import lanes
+    from remapgpu.engines.smooth import cuda_kernel, elements, quadratics, quads, slots
+    from remapgpu.weights.smooth import fit
+
+    def load(array, index, like):
+        assert index % len(like) == 0 and 0 <= index <= len(array) - len(like)
+        return np.array(array[index : index + len(like)])
+
+    def store(array, index, value):
+        assert index % len(value) == 0 and 0 <= index <= len(array) - len(value)
+        array[index : index + len(value)] = value
+
+    def gather(array, firsts, shift, like):
+        return np.array([array[first + shift] for first in firsts[: len(like)]], like.dtype)
+
+    def scatter(array, firsts, shift, value):
+        for first, number in zip(firsts, value, strict=False):
+            array[first + shift] = number
+
+    def advanced(counter, step):
+        return int(counter) + int(step)
+
+    def splat(number):
+        return np.full(lanes.QUAD_BYTES // number.itemsize, number)
+
+    return [
+        mock.patch.multiple(quads, load=load, store=store, gather=gather, scatter=scatter, splat=splat),
+        mock.patch.object(quads, "short_index", lambda first, count, step: int(first) + int(count) * int(step)),
+        mock.patch.multiple(slots, read=quads.read_slot, write=quads.write_slot, advanced=advanced),
+        mock.patch.object(cuda_kernel, "advanced", advanced),
+        mock.patch.object(lanes, "every", np.all),
+        mock.patch.object(ops, "where", lambda *arguments: np.where(*arguments)[()]),
+        *(
+            mock.patch.multiple(each, min=np.fmin, max=np.fmax, create=True)
+            for each in (ops, fit, elements, quadratics)
+        ),
+    ]
+
+
 def _launch(kernel, blocks, *arguments, shared_bytes=0):
     from numba.cuda.simulator import kernelapi
     from numba.cuda.simulator.kernel import FakeCUDAKernel
@@ -166,7 +208,10 @@ def _launch(kernel, blocks, *arguments, shared_bytes=0):
         if kernel not in _compiled:
             assert compile_without_gpu(kernel)
             _compiled.add(kernel)
-        FakeCUDAKernel(kernel.function, device=False)[blocks, kernel.threads, 0, shared_bytes](*passed)
+        with ExitStack() as patches:
+            for patch in _quads_as_arrays() if "smooth" in kernel.function.__module__ else []:
+                patches.enter_context(patch)
+            FakeCUDAKernel(kernel.function, device=False)[blocks, kernel.threads, 0, shared_bytes](*passed)
 
 
 def simulate(monkeypatch):

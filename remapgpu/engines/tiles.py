@@ -44,6 +44,10 @@ class TileShape(NamedTuple):
     """This many groups store their entries in turn, so that neighbouring threads read neighbouring words."""
     in_step: int = 1
     """A tile has a multiple of this many groups, and repeats its last one to get there."""
+    by_width: bool = True
+    """Whether a tile's groups are sorted by the width of their stencils first, or only by their stencils' numbers."""
+    least_width: int = 1
+    """Every group has room for a stencil this long."""
 
 
 class Tiles(NamedTuple):
@@ -119,17 +123,25 @@ def is_gridded(weights: Weights, run: int) -> bool:
     return len(weights.target_shape) > 1 and weights.target_shape[-1] >= run
 
 
-def cut(weights: Weights, shape: TileShape) -> Tiles:
-    targets = _runs_in_order(weights, shape)
-    target_starts, source_starts, sources = _close_tiles(weights, shape, targets)
+class Extents(NamedTuple):
+    """Which runs of targets and of source columns belong to each tile, as in `Tiles`."""
+
+    source_starts: np.ndarray
+    sources: np.ndarray
+    target_starts: np.ndarray
+    targets: np.ndarray
+
+
+def laid_out(weights: Weights, shape: TileShape, extents: Extents) -> tuple[Tiles, np.ndarray]:
+    """Tiles whose slots and weights are still to be filled, and the target of each member of each group."""
+    source_starts, sources, target_starts, targets = extents
     _sort_within(targets, target_starts)
     group_starts, places, group_targets = _form_groups(weights, shape, targets, target_starts)
 
     widths = np.diff(weights.starts).astype(np.int32)[weights.stencil[group_targets[:, 0]]]
-    widest = np.maximum.reduceat(widths, np.arange(0, len(widths), shape.interleave))
+    widest = np.maximum.reduceat(widths, np.arange(0, len(widths), shape.interleave)).clip(min=shape.least_width)
     firsts = np.concatenate([[0], np.cumsum(widest, dtype=np.int64)]) * shape.interleave
     dtype = weights.values.dtype
-    spare = weights.spare or Spare(np.empty((0, SPARE_WIDTH), np.uint8), np.empty((0, SPARE_WIDTH), dtype))
     n_spare = len(widest) * shape.interleave * shape.members * SPARE_WIDTH if weights.spare else 1
     tiles = Tiles(
         *(source_starts, sources, target_starts, targets, group_starts, places.ravel(), widths, firsts),
@@ -139,17 +151,42 @@ def cut(weights: Weights, shape: TileShape) -> Tiles:
         spare_slots=np.zeros(n_spare, np.uint32),
         spare_weights=np.zeros(n_spare, dtype),
     )
+    return tiles, group_targets
+
+
+def cut(weights: Weights, shape: TileShape) -> Tiles:
+    tiles, group_targets = laid_out(weights, shape, _close_tiles(weights, shape, runs_in_order(weights, shape)))
+    dtype = weights.values.dtype
+    spare = weights.spare or Spare(np.empty((0, SPARE_WIDTH), np.uint8), np.empty((0, SPARE_WIDTH), dtype))
     sparse = weights.stencil, weights.starts, weights.columns, weights.value_starts(), weights.values, *spare
-    fill, n_tiles = _fill_kernel(dtype), len(target_starts) - 1
+    fill = _fill_kernel(dtype)
 
     def fill_tiles(span: slice) -> None:
         slot_of_run = np.empty(weights.n_source // shape.source_run + 1, np.int32)
         fill(span.start, span.stop, shape, weights.n_source, sparse, group_targets, slot_of_run, tiles)
 
-    threads.for_spans(
-        fill_tiles, n_tiles, -(-n_tiles // min(threads.count(), weights.n_target // _TARGETS_A_THREAD + 1))
-    )
+    for_tiles(fill_tiles, tiles)
     return tiles
+
+
+def for_tiles(work: Callable[[slice], None], tiles: Tiles) -> None:
+    """Call `work` on one span of the tiles in each thread that is worth its start."""
+    n_tiles, n_threads = len(tiles.group_starts) - 1, min(threads.count(), len(tiles.places) // _TARGETS_A_THREAD + 1)
+    threads.for_spans(work, n_tiles, -(-n_tiles // n_threads))
+
+
+def source_runs(keys: np.ndarray, run: int, n_source: int) -> np.ndarray:
+    """The first column of each run, in order within each tile, from keys of tile << 32 | run."""
+    # The last run steps back to stay inside.
+    return np.minimum((np.sort(keys) & 0xFFFFFFFF) * run, n_source - run).astype(np.int32)
+
+
+@helper
+def number_runs(slot_of_run: np.ndarray, sources: np.ndarray, run: int) -> None:
+    """Note for each of a tile's runs what to add to one of its columns to get that column's slot."""
+    for n in range(len(sources)):
+        # Rounding up finds the true number of a last run that has stepped back.
+        slot_of_run[(sources[n] + run - 1) // run] = (n + 1) * run - sources[n]
 
 
 def _sort_within(values: np.ndarray, starts: np.ndarray) -> None:
@@ -157,7 +194,7 @@ def _sort_within(values: np.ndarray, starts: np.ndarray) -> None:
         values[first:end].sort()
 
 
-def _runs_in_order(weights: Weights, shape: TileShape) -> np.ndarray:
+def runs_in_order(weights: Weights, shape: TileShape) -> np.ndarray:
     """The first target of each run, in the order in which tiles take them."""
     # The last run steps back to stay inside, so a few targets are computed twice.
     first = np.minimum(np.arange(0, weights.n_target, shape.target_run), weights.n_target - shape.target_run)
@@ -170,7 +207,7 @@ def _runs_in_order(weights: Weights, shape: TileShape) -> np.ndarray:
     return first[np.argsort(key, kind="stable")].astype(np.int32)
 
 
-def _close_tiles(weights: Weights, shape: TileShape, targets: np.ndarray) -> tuple[np.ndarray, ...]:
+def _close_tiles(weights: Weights, shape: TileShape, targets: np.ndarray) -> Extents:
     n_stencils, run = len(weights.starts) - 1, shape.source_run
     target_starts, source_starts = np.zeros((2, len(targets) + 1), np.int64)
     # Pages that are never touched cost nothing, so room for the worst case is free.
@@ -181,9 +218,8 @@ def _close_tiles(weights: Weights, shape: TileShape, targets: np.ndarray) -> tup
         *(shape, weights.stencil, weights.starts, weights.columns, targets),
         *(stencil_tile, stencil_uses, run_tile, target_starts, source_starts, keys),
     )
-    sources = (np.sort(keys[: source_starts[n_tiles]]) & 0xFFFFFFFF) * run
-    sources = np.minimum(sources, weights.n_source - run).astype(np.int32)
-    return target_starts[: n_tiles + 1].copy(), source_starts[: n_tiles + 1].copy(), sources
+    sources = source_runs(keys[: source_starts[n_tiles]], run, weights.n_source)
+    return Extents(source_starts[: n_tiles + 1].copy(), sources, target_starts[: n_tiles + 1].copy(), targets)
 
 
 @kernel
@@ -234,8 +270,9 @@ def _form_groups(
     starts = target_starts * shape.target_run
     # Sorted by stencil, neighbouring groups use neighbouring slots: no bank conflicts, few cache misses.
     # Stencils of one width come together, so that a warp's loops end together and a CPU predicts their ends.
-    rank = np.empty(len(weights.starts) - 1, np.int64)
-    rank[np.argsort(np.minimum(np.diff(weights.starts), 255).astype(np.uint8), kind="stable")] = np.arange(len(rank))
+    rank = np.arange(len(weights.starts) - 1)
+    if shape.by_width:
+        rank[np.argsort(np.minimum(np.diff(weights.starts), 255).astype(np.uint8), kind="stable")] = rank.copy()
     keys = rank[weights.stencil[targets]] << 32 | np.arange(len(targets))
     _sort_within(keys, starts)
     group_starts = np.zeros(len(starts), np.int64)
@@ -307,9 +344,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
         # Unsigned indices are spared Numba's test for a negative one.
         run, interleave, members = shape.source_run, shape.interleave, shape.members
         for tile in range(first_tile, end_tile):
-            for n in range(source_starts[tile], source_starts[tile + 1]):
-                # Rounding up finds the true number of a last run that has stepped back.
-                slot_of_run[(sources[n] + run - 1) // run] = (n - source_starts[tile] + 1) * run - sources[n]
+            number_runs(slot_of_run, sources[source_starts[tile] : source_starts[tile + 1]], run)
             for group in range(group_starts[tile], group_starts[tile + 1]):
                 lane, first = group & interleave - 1, firsts[np.uint32(group) // np.uint32(interleave)]
                 end = firsts[np.uint32(group) // np.uint32(interleave) + 1]

@@ -22,6 +22,7 @@ from remapgpu.weights.conservative.build import conservative, require_cells
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.offline import MapSource
 from remapgpu.weights.overlaps import checks, means
+from remapgpu.weights.smooth.build import conservative_smooth
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Method:
     """It evaluates an element's polynomial, so the source must hold values on nodes."""
     needs_neighbours: bool = False
     """It interpolates between columns, which a mesh of loose polygons gives no way to do."""
+    fits_quadratics: bool = False
+    """It needs the neighbours of each source cell, and the shape of each overlap as well as its area."""
 
     def check(self, source: Source, target: Target) -> None:
         """Refuse a pair that the method can't serve. A Dask graph would find out only when it is computed."""
@@ -67,6 +70,12 @@ class Method:
             require_cells(target)
         if self.needs_cells and isinstance(target, NativeTarget) and isinstance(target.grid, Polygons):
             checks.check_target(target.grid)
+        if self.fits_quadratics and not _can_smooth(source, target):
+            raise RemapError(f"The {self.name} method can't go from {source.name} to this target. Use 'conservative'.")
+
+
+def _can_smooth(source: Source, target: Target) -> bool:
+    return isinstance(source, Grid) and isinstance(target, Rectilinear)
 
 
 def _bilinear(source: Grid | LatLon, target: Target, dtype: np.dtype) -> Weights:
@@ -98,8 +107,9 @@ SPECTRAL = Method("spectral", interpolation.spectral, is_linear=True, needs_node
 BILINEAR = Method("bilinear", _bilinear, is_linear=True, keeps_range=True, needs_neighbours=True)
 NEAREST = Method("nearest", _nearest, is_linear=True, keeps_range=True, picks=True)
 CONSERVATIVE = Method("conservative", _conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
+CONSERVATIVE_SMOOTH = Method("conservative_smooth", conservative_smooth, keeps_range=True, conserves=True, needs_cells=True, fits_quadratics=True)
 
-METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE)}
+METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE, CONSERVATIVE_SMOOTH)}
 """The methods that users can name."""
 
 # A map file and a single column bring their own methods.

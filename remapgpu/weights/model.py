@@ -14,6 +14,10 @@ ABSENT = -1
 """In place of a column: a node that the data doesn't hold. It counts as a missing value."""
 
 SPARE_WIDTH = 4
+N_TERMS = 5
+"""Those of a cell's quadratic, besides its mean: x, y, xy, x^2 and y^2."""
+STENCIL_SIZE = 13
+"""The cells that a quadratic is fitted to. `smooth/fit.py` shows where they stand."""
 # Single precision's rounding, times this width, is well below its heaviest weight.
 _WIDEST_MEAN = 2048
 
@@ -40,6 +44,41 @@ class Spare(NamedTuple):
     values: np.ndarray
 
 
+class Elements(NamedTuple):
+    """How the n x n nodes of each element give the means over its n x n cells."""
+
+    nodes: np.ndarray
+    """(element, node) int32 source columns, or ABSENT."""
+    matrices: np.ndarray
+    """(element, cell, node). Each row sums to 1."""
+    shares: np.ndarray
+    """(element, cell): each cell's part of its element's area."""
+    windows: np.ndarray
+    """(n, 2) int32: along either coordinate, the first and the end of the nodes whose range bounds each cell."""
+    blend: np.ndarray
+    """(n, n): along either coordinate, the non-negative weights of (cell, node) that serve beside missing data."""
+
+
+class Reconstruction(NamedTuple):
+    """A quadratic in each source cell, which an engine fits, limits, and averages over each of the cell's overlaps."""
+
+    stencils: np.ndarray
+    """(quadratic, STENCIL_SIZE) int32 source columns, or ABSENT. With `elements` they number its cells instead."""
+    operators: np.ndarray
+    """(quadratic, N_TERMS, N_TERMS), which turn the differences of a stencil's values into coefficients."""
+    quadratics: np.ndarray
+    """int32: the quadratic of each overlap."""
+    moments: np.ndarray
+    """(overlap, N_TERMS): each term's mean over each overlap, less its mean over the cell. Further rows are probes."""
+    probes: np.ndarray
+    """(quadratic, 2): the first and the end of the rows of `moments` on which the limiter tries each quadratic.
+
+    They are its overlaps or, where those are many, a few rows of which every overlap's is a weighted mean. A cell that
+    is one whole overlap has none, and needs no quadratic.
+    """
+    elements: Elements | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """Each target has a stencil, which is a list of source columns, and a weight for each of them.
@@ -59,6 +98,8 @@ class Weights:
     values: np.ndarray
     """The weights of the first target, then of the second, and so on."""
     spare: Spare | None = None
+    reconstruction: Reconstruction | None = None
+    """With one, `columns` numbers its overlaps, and the weights apply to its means over them."""
 
     @classmethod
     def fixed_width(
@@ -134,6 +175,7 @@ class Weights:
         """The linear part as a SciPy CSR matrix of (target, source), without absent columns."""
         from scipy.sparse import csr_array
 
+        assert self.reconstruction is None, "No matrix can stand for a limited reconstruction."
         starts = self.value_starts()
         shift = np.repeat(self.starts[self.stencil] - starts[:-1], np.diff(starts))
         columns = self.columns[np.arange(starts[-1]) + shift]

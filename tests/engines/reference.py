@@ -14,6 +14,7 @@ from remapgpu.runtime.cache import token
 from remapgpu.weights.methods import MAP_FILE, METHODS
 from remapgpu.weights.model import ABSENT, Operation, Weights
 from remapgpu.weights.recipe import Recipe
+from tests.engines.smooth_reference import overlap_means
 from tests.support import cube, noise
 
 FILLS = [1e20, 1e30, 1e36, 3.4028236e33, 9.969209968386869e36]
@@ -73,9 +74,12 @@ def is_hole(values):
     return np.isnan(values) | np.isin(values, np.array(FILLS, values.dtype))
 
 
-def expected(recipe, values, axis, min_valid=0.5):
-    weights = recipe.build(np.dtype("f8"))
-    rows = np.moveaxis(np.where(is_hole(values), np.nan, values).astype("f8"), axis, 0)
+def expected(recipe, values, axis, min_valid=0.5, limits=None):
+    """A reconstruction stays within the range of each row of `limits`, which are the values unless given."""
+    weights, limits = recipe.build(np.dtype("f8")), values if limits is None else limits
+    rows, limits = (np.moveaxis(np.where(is_hole(each), np.nan, each).astype("f8"), axis, 0) for each in (values, limits))
+    if weights.reconstruction is not None:
+        rows = overlap_means(weights.reconstruction, rows, np.nanmin(limits, axis=0), np.nanmax(limits, axis=0), min_valid)
     starts, result = weights.value_starts(), []
     for target, stencil in enumerate(weights.stencil):
         columns = weights.columns[weights.starts[stencil] : weights.starts[stencil + 1]]
@@ -94,10 +98,10 @@ def expected(recipe, values, axis, min_valid=0.5):
     return np.moveaxis(np.array(result), 0, axis).reshape(dispatch.result_shape(recipe, values.shape, axis))
 
 
-def check(recipe, before, after, dtype, backend, holes, place=np.asarray, min_valid=0.5):
+def check(recipe, before, after, dtype, backend, holes, place=np.asarray, min_valid=0.5, share=0.1):
     """Remap noise shaped (*before, column, *after), and compare."""
     values = noise(*before, recipe.n_source, *after, dtype=dtype)
-    values = with_holes(values) if holes else values
+    values = with_holes(values, share) if holes else values
     result = dispatch.remap(recipe, [dispatch.Job(place(values), len(before))], backend, min_valid)[0]
     assert type(result) is type(place(values)) and result.dtype == dtype
     np.testing.assert_allclose(
@@ -118,12 +122,12 @@ def check_pair(recipe, before, after, dtype, place=np.asarray, scale=1):
     outs = [place(np.empty(dispatch.result_shape(recipe, each.shape, axis), dtype)) for each in two]
     dispatch.remap_pair(recipe, Pair(list(map(place, two)), axis, outs, *map(place, (forward, backward, unmixed))), 0.5)
 
-    def across(values):
-        return expected(recipe, values, values.ndim - 1).reshape(*values.shape[:-1], n_target)
+    def across(values, limits):
+        return expected(recipe, values, values.ndim - 1, limits=limits).reshape(*values.shape[:-1], n_target)
 
     whole = np.moveaxis(np.where(is_hole(two).any(axis=0), np.nan, two), axis + 1, -1).astype("f8")
-    three = across(np.einsum("ijc,j...c->i...c", forward[:, :2], whole))
-    wanted = np.where(unmixed[..., None], across(whole), np.einsum("ijt,j...t->i...t", backward, three))
+    three = across(np.einsum("ijc,j...c->i...c", forward[:, :2], whole), limits=np.broadcast_to([-1e300, 1e300], (3, *whole.shape[1:-1], 2)))
+    wanted = np.where(unmixed[..., None], across(whole, limits=np.moveaxis(two, axis + 1, -1)), np.einsum("ijt,j...t->i...t", backward, three))
     for out, each in zip(outs, np.moveaxis(wanted, -1, axis + 1), strict=True):
         tolerance = 40 * scale * np.finfo(dtype).eps
         np.testing.assert_allclose(to_host(out).reshape(each.shape), each, rtol=0, atol=tolerance)

@@ -12,10 +12,12 @@ import numpy as np
 from llvmlite.binding import get_host_cpu_name
 
 from remapgpu.engines import ops, tiles
-from remapgpu.engines.cpu.kernel import Layout, Variant, specialised
+from remapgpu.engines.cpu.kernel import Layout, Smoothing, Variant, specialised
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
 from remapgpu.engines.cpu.moves import BURST_BYTES
 from remapgpu.engines.pairs import Pair
+from remapgpu.engines.smooth import tiles as smooth_tiles
+from remapgpu.engines.smooth.cpu import row_ranges
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
@@ -26,6 +28,8 @@ from remapgpu.weights.recipe import Recipe
 # more, where targets are taken in order: on Zen 3 the large tile gains 5%, and on Sapphire Rapids it loses 25%.
 _RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
 _ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
+# (Targets, rows of the target grid, slots) in a tile with a reconstruction, whose rim is fitted twice.
+_SMOOTH_TILE, _SMOOTH_LEVEL_LAST_TILE = (1024, 24, 4096), (512, 20, 2048)
 # A task reuses each tile's weights for about this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # With fewer, threads queue for the GIL: one small field took twice as long on 16 as on two.
@@ -52,6 +56,7 @@ class _Plan:
     n_results: int
     n_source: int
     n_target: int
+    smoothing: Smoothing | None
 
 
 class _Rows(NamedTuple):
@@ -100,37 +105,49 @@ def _plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
 
 def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     weights = recipe.build(dtype)
-    stencils = tiles.Stencils.of(weights)
-    members = 1 if weights.operation == Operation.PICK else stencils.members(most=4)
+    stencils, smooths = tiles.Stencils.of(weights), weights.reconstruction is not None
+    members = 1 if weights.operation == Operation.PICK or smooths else stencils.members(most=4)
     line, quad = LINE_BYTES // dtype.itemsize, QUAD_BYTES // dtype.itemsize
-    is_ragged = members == 1 and not stencils.width
+    width = 0 if smooths else stencils.width
+    is_ragged = members == 1 and not width
     in_step = _in_step(weights.operation, members, is_ragged)
     n_targets, band = _LEVEL_LAST_TILE if level_last else _RAGGED_TILE if is_ragged else _ORDERLY_TILE
+    max_slots = 2 * n_targets
+    if smooths:
+        n_targets, band, max_slots = _SMOOTH_LEVEL_LAST_TILE if level_last else _SMOOTH_TILE
+        band = smooth_tiles.band(weights, band, n_targets, max_slots)
     shape = TileShape(
         members=members,
         max_groups=n_targets // members,
-        max_slots=2 * n_targets,
+        max_slots=max_slots,
         source_run=quad if weights.n_source >= quad and not level_last else 1,
         target_run=line if tiles.is_gridded(weights, line) and not level_last else 1,
         band=band,
         interleave=in_step,
         in_step=in_step,
     )
-    cut = tiles.cut(weights, shape)
+    if smooths:
+        smooth = smooth_tiles.cut(weights, shape, interleave=1)
+        cut, n_slots, has_void = smooth.tiles, smooth.n_slots, smooth.has_void
+        smoothing = Smoothing(smooth.quadratics, smooth.elements, smooth.side, ranges=0)
+    else:
+        cut, smoothing, has_void = tiles.cut(weights, shape), None, bool(weights.columns.min() == ABSENT)
+        n_slots = (int(np.diff(cut.source_starts).max()) + 1) * shape.source_run
     line_starts, lines = _lines_to_prefetch(cut, shape.source_run, 1 if level_last else line)
     return _Plan(
         tiles=cut,
         shape=shape,
         operation=weights.operation,
-        width=stencils.width,
+        width=width,
         has_spare=weights.spare is not None,
-        has_void=bool(weights.columns.min() == ABSENT),
+        has_void=has_void,
         line_starts=line_starts,
         lines=lines,
-        n_slots=(int(np.diff(cut.source_starts).max()) + 1) * shape.source_run,
+        n_slots=n_slots,
         n_results=int(np.diff(cut.target_starts).max()) * shape.target_run,
         n_source=weights.n_source,
         n_target=weights.n_target,
+        smoothing=smoothing,
     )
 
 
@@ -212,11 +229,14 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
         source_layout=_layout(sources, steps[0], shape.source_run, dtype.itemsize),
         target_layout=writing,
         streams=writing == Layout.POINT_LAST and aligned and addresses[0].size * row_bytes > _STREAMING_BYTES,
+        smooths=plan.smoothing is not None,
+        has_elements=plan.smoothing is not None and plan.smoothing.side > 0,
     )
     kernel, least_share = specialised(variant), dtype.type(ops.least_valid_share(min_valid))
     room = [count * length * dtype.itemsize for count in (plan.n_slots, plan.n_results)]
     n_parts, burst_bytes = (3 if pair else 1), length * BURST_BYTES
     unmixed = pair.unmixed.reshape(-1)[rows].astype(dtype) if pair else np.empty(0)
+    ranges = _ranges(plan, given, sources, unmixed) if plan.smoothing else np.empty(0)
 
     def run(fields: slice, span: slice) -> None:
         burst = _scratch(burst_bytes + n_parts * sum(room))
@@ -227,6 +247,7 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
             *(sources[fields].ravel(), steps[0], results[fields].ravel(), steps[1]),
             *((stage, room[0]), (stage + n_parts * room[0], room[1]), burst, plan.has_void, least_share),
             (*mixing, plan.n_source, plan.n_target),
+            plan.smoothing and plan.smoothing._replace(ranges=_address(ranges[fields])),
         )
 
     n_slabs, n_tiles = max(round(sources.size / _ROWS_A_TASK), 1), len(plan.tiles.group_starts) - 1
@@ -234,6 +255,18 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
     n_tasks = min(4 * threads.count() - 3, 1 + sources.size * max(plan.n_source, plan.n_target) // _VALUES_A_TASK)
     cuts = min(n_tiles, -(-n_tasks // len(slabs)))
     return [partial(run, slab, span) for slab in slabs for span in threads.spans(n_tiles, -(-n_tiles // cuts))]
+
+
+def _ranges(plan: _Plan, given: _Rows, sources: np.ndarray, unmixed: np.ndarray) -> np.ndarray:
+    """As `Smoothing.ranges` has them, from the addresses of (field, vector, side, lane). A mixed row has no limits."""
+    n_fields, n_vectors, n_sides, length = sources.shape
+    ranges = np.empty((n_fields, n_vectors, 3 if given.pair else 1, 2, length), given.dtype)
+    ranges[..., 0, :], ranges[..., 1, :] = np.finfo(given.dtype).min, np.finfo(given.dtype).max
+    if not given.pair or unmixed.any():
+        found = row_ranges(sources.reshape(-1, length), given.steps[0], plan.n_source, given.dtype)
+        is_limited = unmixed[:, :, None, None] != 0 if given.pair else True
+        np.copyto(ranges[:, :, :n_sides], found.reshape(n_fields, n_vectors, n_sides, 2, length), where=is_limited)
+    return ranges
 
 
 def _address(array: np.ndarray) -> int:

@@ -10,6 +10,9 @@ import numpy as np
 from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes, moves
 from remapgpu.engines.cpu.lanes import every, load, size_of, splat, store
+from remapgpu.engines.smooth.cpu import HostSlots
+from remapgpu.engines.smooth.elements import TileElements, fill_cells
+from remapgpu.engines.smooth.quadratics import Quadratics, RowRange, fill_overlaps
 from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import kernel
 from remapgpu.weights.model import SPARE_WIDTH, Operation
@@ -43,16 +46,27 @@ class Variant(NamedTuple):
     target_layout: Layout
     streams: bool
     """Whether results bypass the cache, which needs rows that start on cache lines."""
+    smooths: bool = False
+    """Whether the weights have a reconstruction."""
+    has_elements: bool = False
+
+
+class Smoothing(NamedTuple):
+    quadratics: Quadratics
+    elements: TileElements
+    side: int
+    ranges: int
+    """The address of the rows' least and greatest values, shaped (vector, part of a pair, 2, lane)."""
 
 
 @cache
 def specialised(variant: Variant) -> Callable[..., None]:
     # Only plain constants may be closed over, or Numba never finds the result in its disk cache.
     operation, fixed_width, members, in_step, has_spare, rows, source_run, target_run = variant[1:9]
-    reading, writing, streams = variant[9:]
+    reading, writing, streams, smooths, has_elements = variant[9:]
     dtype = np.dtype(variant.dtype)
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
-    fills, size = ops.fill_values(dtype), dtype.itemsize
+    fills, size, tiny = ops.fill_values(dtype), dtype.itemsize, np.finfo(dtype).tiny
     step_lanes, block_lanes = rows * in_step, rows * in_step * members
     clips, picks, averages = (operation == each for each in (Operation.CLIPPED_SUM, Operation.PICK, Operation.MEAN))
     keeps_range = clips or averages
@@ -80,11 +94,13 @@ def specialised(variant: Variant) -> Callable[..., None]:
         has_void: bool,
         least_share: Any,
         mixing: tuple[int, ...],
+        smoothing: Any,
     ) -> None:
         """`source_rows` and `target_rows` hold each row's address, in whole vectors. Steps are in bytes.
 
         A pair has a vector of each side in turn, and three parts in `stages` and `outputs`, which are an address and a
-        step. `mixing` has the addresses of its forward, backward and unmixed, or zeros.
+        step. `mixing` has the addresses of its forward, backward and unmixed, or zeros. `smoothing` is a `Smoothing`,
+        or None.
         """
         forward, backward, unmixed, n_source, n_target = mixing
         n_sides, n_parts = (2, 3) if unmixed else (1, 1)
@@ -132,8 +148,28 @@ def specialised(variant: Variant) -> Callable[..., None]:
                     upcoming = lines[line_starts[next_tile] : line_starts[next_tile + 1]]
                     to_read = np.int64(source_rows.ctypes.data) + 8 * (next_row + (part + 1) * rows - read_lines)
                     to_write = np.int64(target_rows.ctypes.data) + 8 * (row + (part + 1) * rows - write_lines)
-                    pace = (in_step << 20) // np.int64(end_group - first_group) * (part < n_sides)
+                    n_steps = np.int64(end_group - first_group) // in_step
+                    if smooths:
+                        quadratics, elements = smoothing.quadratics, smoothing.elements
+                        n_steps += quadratics.ends[tile] - quadratics.starts[tile]
+                    pace = (1 << 20) // n_steps * (part < n_sides)
                     read = written = progress = 0
+                    if smooths:
+                        memory = HostSlots(stage, vector)
+                        at = smoothing.ranges + (row // stride * n_parts + part) * 2 * size_of(vector)
+                        row_range = RowRange(load(at, vector), load(at + size_of(vector), vector))
+                        if has_elements:
+                            for n in range(elements.starts[tile], elements.starts[tile + 1]):
+                                fill_cells(memory, elements, n, smoothing.side, row_range, least_share, vector)
+                        for n in range(quadratics.starts[tile], quadratics.ends[tile]):
+                            progress += pace
+                            if read_lines:
+                                read = moves.fetch_ahead(read, progress, upcoming, to_read, source_step, read_lines)
+                            if write_lines:
+                                written = moves.fetch_ahead(
+                                    written, progress, targets, to_write, target_step, write_lines
+                                )
+                            fill_overlaps(memory, quadratics, n, 1, row_range, tiny)
                     for step in range(first_group // np.uint64(in_step), end_group // np.uint64(in_step)):
                         progress += pace
                         if read_lines:

@@ -26,11 +26,29 @@ _INT32 = ir.IntType(32)
 class Lanes(types.Type):
     def __init__(self, dtype: types.Type, count: int) -> None:
         self.dtype, self.count = dtype, count
-        super().__init__(f"Lanes({dtype} x {count})")
+        super().__init__(f"{type(self).__name__}({dtype} x {count})")
+
+    # A GPU's compiler needs other instructions for these five, which a subclass gives.
+    def emit_min(self, builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", b, a), b, a)
+
+    def emit_max(self, builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", b, a), b, a)
+
+    def emit_divide(self, builder: Any, a: Any, b: Any) -> Any:
+        return builder.fdiv(a, b)
+
+    def emit_abs(self, builder: Any, value: Any) -> Any:
+        name, kind = f"llvm.fabs.v{self.count}f{self.dtype.bitwidth}", ir.FunctionType(value.type, [value.type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
+
+    def emit_every(self, builder: Any, condition: Any) -> Any:
+        bits = ir.IntType(self.count)
+        return builder.icmp_signed("==", builder.bitcast(condition, bits), bits(-1))
 
 
 @register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
+class LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
 
@@ -68,19 +86,19 @@ def _widest(*operands: types.Type) -> Lanes | None:
     return max((each for each in operands if isinstance(each, Lanes)), key=lambda each: each.count, default=None)
 
 
-def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
+def _define_operator(function: Callable[..., Any], emit: Callable[..., Any] | str, compares: bool = False) -> None:
+    """`emit` is a function of the builder and the operands, or the name of such a method of `Lanes`."""
+
     @intrinsic
     def lowered(typing: Any, left: Any, right: Any) -> Any:
         lanes = _widest(left, right)
         assert lanes is not None
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(
-                builder,
-                *(_as_lanes(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True)),
-            )
+            operands = (_as_lanes(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True))
+            return (getattr(lanes, emit) if isinstance(emit, str) else emit)(builder, *operands)
 
-        return (Lanes(types.boolean, lanes.count) if compares else lanes)(left, right), generate
+        return (type(lanes)(types.boolean, lanes.count) if compares else lanes)(left, right), generate
 
     @overload(function, strict=False, jit_options={"forceinline": True})
     def on_lanes(left: Any, right: Any) -> Any:
@@ -91,9 +109,9 @@ def _define_operator(function: Callable[..., Any], emit: Callable[..., Any], com
 _define_operator(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=("contract",)))
 _define_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=("contract",)))
 _define_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=("contract",)))
-_define_operator(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
-_define_operator(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
-_define_operator(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+_define_operator(operator.truediv, "emit_divide")
+_define_operator(min, "emit_min")
+_define_operator(max, "emit_max")
 _define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))
 _define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
@@ -105,7 +123,7 @@ _define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=",
 
 @intrinsic
 def _select(typing: Any, condition: Lanes, then: Any, otherwise: Any) -> Any:
-    result = Lanes((_widest(then, otherwise) or Lanes(then, 1)).dtype, condition.count)
+    result = type(condition)((_widest(then, otherwise) or Lanes(then, 1)).dtype, condition.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         choices = (_as_lanes(context, builder, args[n], signature.args[n], result) for n in (1, 2))
@@ -122,10 +140,7 @@ def _where_on_lanes(condition: Any, then: Any, otherwise: Any) -> Any:
 @intrinsic
 def _magnitude(typing: Any, value: Lanes) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name, vector = f"llvm.fabs.v{value.count}f{value.dtype.bitwidth}", args[0].type
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector]), name), args
-        )
+        return value.emit_abs(builder, args[0])
 
     return value(value), generate
 
@@ -138,8 +153,7 @@ def _abs_on_lanes(value: Any) -> Any:
 @intrinsic
 def every(typing: Any, condition: Lanes) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = ir.IntType(condition.count)
-        return builder.icmp_signed("==", builder.bitcast(args[0], bits), bits(-1))
+        return condition.emit_every(builder, args[0])
 
     return types.boolean(condition), generate
 

@@ -12,15 +12,14 @@ from remapgpu.engines import ops, tiles
 from remapgpu.engines.cuda import reorder
 from remapgpu.engines.cuda.compiler import Kernel
 from remapgpu.engines.cuda.kernel import specialised
-from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, WARP, Variant
+from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, SHARED_BYTES, WARP, Variant
 from remapgpu.engines.pairs import Pair
+from remapgpu.engines.smooth import cuda_plan as smooth
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.recipe import Recipe
 
-_SHARED_BYTES = 48 << 10
-"""What every CUDA device gives a block without being asked."""
 _REGISTERS = 1 << 16
 _HELD_REGISTERS, _MOST_HELD_REGISTERS = 84, 150
 _WORKING_REGISTERS = 64
@@ -82,7 +81,7 @@ def _launch_shape(variant: Variant, huge: bool, n_tiles: int, n_rows: int) -> tu
     return specialised(variant._replace(huge=huge)), passes_a_block * rows_a_pass, variant.shared_bytes
 
 
-def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan:
+def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan | smooth.Plan:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
     team, point_last = _choose_team(levels, dtype), levels == 1
     key = "cuda", recipe.token, dtype, team, point_last, is_pair, cupy.cuda.runtime.getDevice()
@@ -96,7 +95,9 @@ def _choose_team(levels: int, dtype: np.dtype) -> int:
     return 16 if dtype.itemsize == 4 and levels >= 16 and levels * dtype.itemsize % _SECTOR_BYTES else 8
 
 
-def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan:
+def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan | smooth.Plan:
+    if weights.reconstruction is not None:
+        return smooth.build(weights, point_last, is_pair)
     cut, variant = _choose_tiles(weights, team, point_last, is_pair)
     position = None
     if point_last and not tiles.is_gridded(weights, 4):
@@ -138,7 +139,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)
-    if (loads + members) * threads * QUAD_BYTES + team * QUAD_BYTES > _SHARED_BYTES or loads > 12:
+    if (loads + members) * threads * QUAD_BYTES + team * QUAD_BYTES > SHARED_BYTES or loads > 12:
         cut, loads, held_registers = tiles.cut(weights, shape._replace(max_slots=1 << 31)), 0, 0
     return cut, Variant(
         dtype=dtype.name,

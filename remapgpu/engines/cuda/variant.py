@@ -8,6 +8,8 @@ from remapgpu.weights.model import Operation
 
 QUAD_BYTES = 16
 WARP = 32
+SHARED_BYTES = 48 << 10
+"""What every CUDA device gives a block without being asked."""
 IN_STEP = 4
 """Where stencils differ, this many of their terms are summed between tests for the end."""
 

@@ -26,6 +26,12 @@ def flat_blend(rule: Quadrature, side: int) -> Any:
     """A CSR matrix of (sub-cell, node) for a flat element that is cut into `side` x `side` equal parts."""
     from scipy.sparse import csr_array
 
+    shares = line_blend(rule, side)
+    return csr_array(np.kron(shares, shares))
+
+
+def line_blend(rule: Quadrature, side: int) -> np.ndarray:
+    """The same along one coordinate, as a dense matrix of (part, node)."""
     middles = np.cumsum(rule.weights)[:-1] - 1
     # No wider than the mean node spacing. A third wider, the error on smooth fields measured a sixth greater.
     reach = np.minimum(middles - rule.points[:-1], rule.points[1:] - middles).clip(max=1 / rule.intervals)
@@ -35,8 +41,7 @@ def flat_blend(rule: Quadrature, side: int) -> Any:
     shares = -np.diff(risen, prepend=1, append=0)
     # A share this small would widen stencils for no gain. The solve gives its area back.
     shares[shares < 0.01] = 0
-    shares /= shares.sum(axis=1, keepdims=True)
-    return csr_array(np.kron(shares, shares))
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def fitted(flat: Any, sub_areas: np.ndarray, node_areas: np.ndarray) -> Any:

@@ -5,7 +5,8 @@ cells, or sub-cells that each hold a blend of its nodes. No factor is negative, 
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from remapgpu.weights.conservative import blend, overlap
 from remapgpu.weights.conservative.graticule import Graticule
 from remapgpu.weights.model import ABSENT, Operation, Weights
 
+Part = TypeVar("Part")
+
 _QUADS_A_SPAN = 1 << 15
 _MOST_SUB_CELLS = 36
 # Less of a cell than this outside the mesh is rounding.
@@ -31,13 +34,34 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     graticule.check_size()
     # The product also adds up the parts of each shared node.
     matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
+    return from_areas(matrix, cells, dtype)
+
+
+def from_areas(matrix: Any, target: Target, dtype: np.dtype) -> Weights:
+    """The means over a target's cells, from a CSR matrix of the area that each shares with each source column."""
     matrix.sort_indices()
     # Where a regional source leaves part of a cell bare, that part counts as missing data does.
-    covered, whole = matrix.sum(axis=1), np.asarray(cells.areas()).ravel()
+    covered, whole = matrix.sum(axis=1), np.asarray(target.areas()).ravel()
     whole = np.where(covered < (1 - _UNCOVERED) * whole, whole, covered)
     matrix.data = (matrix.data / np.repeat(whole, np.diff(matrix.indptr))).astype(dtype, copy=False)
     uncovered = (whole - covered) / np.maximum(whole, np.finfo(float).tiny)
-    return Weights.from_matrix(matrix, cells.shape, Operation.MEAN, uncovered)
+    return Weights.from_matrix(matrix, target.shape, Operation.MEAN, uncovered)
+
+
+def spans_in_reach(grid: Grid, graticule: Graticule, step: int, measure: Callable[[np.ndarray], Part]) -> list[Part]:
+    """Call `measure`, in threads, on the elements that hold data and may touch the target, up to `step` at a time."""
+    table, is_global = grid.table(), graticule.is_all_wanted
+    parts: dict[int, Part] = {}
+
+    def measure_span(span: slice) -> None:
+        kept = (table[span] != ABSENT).any(axis=1)
+        if kept.any() and not is_global:
+            kept &= graticule.may_touch(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
+        if kept.any():
+            parts[span.start] = measure(span.start + np.flatnonzero(kept))
+
+    threads.for_spans(measure_span, len(table), step)
+    return [parts[start] for start in sorted(parts)]
 
 
 def cell_size(cells: Rectilinear) -> list[float]:
@@ -72,29 +96,22 @@ def _areas_in_boxes(grid: Grid, graticule: Graticule, side: int) -> Any:
 
     lines, table = overlap.Lines.of(graticule), grid.table()
     flat = None if grid.quadrature.kind == "cells" else blend.flat_blend(grid.quadrature, side)
-    is_global = graticule.is_all_wanted
-    spans = threads.spans(len(table), max(_QUADS_A_SPAN // side**2, 1))
-    # The empty part is for a target that misses the mesh.
-    parts = {-1: (csr_array((0, math.prod(graticule.shape))), np.empty(0, np.int32))}
 
-    def measure(span: slice) -> None:
-        kept = (table[span] != ABSENT).any(axis=1)
-        if kept.any() and not is_global:
-            kept &= graticule.may_touch(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
-        if not kept.any():
-            return
-        elements = span.start + np.flatnonzero(kept)
+    def measure(elements: np.ndarray) -> tuple[Any, np.ndarray]:
         vertices = grid.mesh.positions(np.linspace(-1, 1, side + 1), elements)
         quad_areas = areas.quad_areas(vertices)
         shared = overlap.overlaps(vertices, quad_areas, lines)
         if flat is not None:
             shared = blend.fitted(flat, quad_areas, areas.node_areas(grid, elements)).T.tocsr() @ shared
-        parts[span.start] = shared, table[elements].ravel()
+        return shared, table[elements].ravel()
 
-    threads.for_each(measure, spans)
-    order = sorted(parts)
-    columns = np.concatenate([parts[start][1] for start in order])
-    by_box = vstack([parts.pop(start)[0] for start in order], format="csr").tocsc()
+    # The empty part is for a target that misses the mesh.
+    parts = [(csr_array((0, math.prod(graticule.shape))), np.empty(0, np.int32))]
+    parts += spans_in_reach(grid, graticule, max(_QUADS_A_SPAN // side**2, 1), measure)
+    columns = np.concatenate([part_columns for _, part_columns in parts])
+    by_box = vstack([shared for shared, _ in parts], format="csr")
+    del parts
+    by_box = by_box.tocsc()
     columns = columns[by_box.indices]
     absent = columns == ABSENT
     by_box.data[absent] = columns[absent] = 0

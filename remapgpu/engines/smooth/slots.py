@@ -1,0 +1,26 @@
+"""Reading and writing a tile's slots, in the same words on both engines.
+
+A value is a vector of rows: `Lanes` on the CPU, and a `Quad` in a CUDA thread. `memory` is a named tuple of the
+engine's own, and each engine overloads these two functions for its kind.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+
+def read(memory: Any, slot: Any) -> Any:
+    raise NotImplementedError("Only a compiled kernel has slots.")
+
+
+def write(memory: Any, slot: Any, value: Any) -> None:
+    raise NotImplementedError("Only a compiled kernel has slots.")
+
+
+@intrinsic
+def advanced(typing: Any, counter: types.Integer, step: types.Integer) -> Any:
+    """Their sum in 32 bits. Numba's own sums and ranges have 64, which takes a GPU several instructions for each."""
+    return types.int32(types.int32, types.int32), lambda context, builder, signature, args: builder.add(
+        *args, flags=["nsw"]
+    )

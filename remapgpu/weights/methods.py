@@ -107,7 +107,9 @@ SPECTRAL = Method("spectral", interpolation.spectral, is_linear=True, needs_node
 BILINEAR = Method("bilinear", _bilinear, is_linear=True, keeps_range=True, needs_neighbours=True)
 NEAREST = Method("nearest", _nearest, is_linear=True, keeps_range=True, picks=True)
 CONSERVATIVE = Method("conservative", _conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
-CONSERVATIVE_SMOOTH = Method("conservative_smooth", conservative_smooth, keeps_range=True, conserves=True, needs_cells=True, fits_quadratics=True)
+CONSERVATIVE_SMOOTH = Method(
+    "conservative_smooth", conservative_smooth, keeps_range=True, conserves=True, needs_cells=True, fits_quadratics=True
+)
 
 METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE, CONSERVATIVE_SMOOTH)}
 """The methods that users can name."""

@@ -77,9 +77,13 @@ def is_hole(values):
 def expected(recipe, values, axis, min_valid=0.5, limits=None):
     """A reconstruction stays within the range of each row of `limits`, which are the values unless given."""
     weights, limits = recipe.build(np.dtype("f8")), values if limits is None else limits
-    rows, limits = (np.moveaxis(np.where(is_hole(each), np.nan, each).astype("f8"), axis, 0) for each in (values, limits))
+    rows, limits = (
+        np.moveaxis(np.where(is_hole(each), np.nan, each).astype("f8"), axis, 0) for each in (values, limits)
+    )
     if weights.reconstruction is not None:
-        rows = overlap_means(weights.reconstruction, rows, np.nanmin(limits, axis=0), np.nanmax(limits, axis=0), min_valid)
+        rows = overlap_means(
+            weights.reconstruction, rows, np.nanmin(limits, axis=0), np.nanmax(limits, axis=0), min_valid
+        )
     starts, result = weights.value_starts(), []
     for target, stencil in enumerate(weights.stencil):
         columns = weights.columns[weights.starts[stencil] : weights.starts[stencil + 1]]
@@ -126,8 +130,15 @@ def check_pair(recipe, before, after, dtype, place=np.asarray, scale=1):
         return expected(recipe, values, values.ndim - 1, limits=limits).reshape(*values.shape[:-1], n_target)
 
     whole = np.moveaxis(np.where(is_hole(two).any(axis=0), np.nan, two), axis + 1, -1).astype("f8")
-    three = across(np.einsum("ijc,j...c->i...c", forward[:, :2], whole), limits=np.broadcast_to([-1e300, 1e300], (3, *whole.shape[1:-1], 2)))
-    wanted = np.where(unmixed[..., None], across(whole, limits=np.moveaxis(two, axis + 1, -1)), np.einsum("ijt,j...t->i...t", backward, three))
+    three = across(
+        np.einsum("ijc,j...c->i...c", forward[:, :2], whole),
+        limits=np.broadcast_to([-1e300, 1e300], (3, *whole.shape[1:-1], 2)),
+    )
+    wanted = np.where(
+        unmixed[..., None],
+        across(whole, limits=np.moveaxis(two, axis + 1, -1)),
+        np.einsum("ijt,j...t->i...t", backward, three),
+    )
     for out, each in zip(outs, np.moveaxis(wanted, -1, axis + 1), strict=True):
         tolerance = 40 * scale * np.finfo(dtype).eps
         np.testing.assert_allclose(to_host(out).reshape(each.shape), each, rtol=0, atol=tolerance)

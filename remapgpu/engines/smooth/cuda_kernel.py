@@ -249,8 +249,9 @@ def specialised(variant: Variant) -> Kernel:
                     part,
                     flags,
                 )
-                low = nothing - quads.gather(ranges, rows, min(part, 1) * 2 * int64(n_rows), nothing)
-                high = quads.gather(ranges, rows, (min(part, 1) * 2 + 1) * int64(n_rows), nothing)
+                lows_at = 2 * int64(n_rows) if part else int64(0)
+                low = nothing - quads.gather(ranges, rows, lows_at, nothing)
+                high = quads.gather(ranges, rows, lows_at + n_rows, nothing)
                 if is_pair:
                     low, high = ops.where(flags > 0.0, low, -huge), ops.where(flags > 0.0, high, huge)
                 cuda.syncthreads()

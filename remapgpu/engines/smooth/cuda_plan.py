@@ -76,7 +76,8 @@ class Plan:
             spilled, slot_bytes = cupy.empty(blocks * self.n_slots * variant.rows_a_pass, variant.dtype), 0
 
         is_aligned = levels % variant.quad == 0 and not any(each.data.ptr % QUAD_BYTES for each in sources + results)
-        arrays = sources[0], results[0], sources[-1], results[-1], *mixing, ranges, spilled, *self.arrays
+        second_side = (sources[1], results[1]) if variant.is_pair else (ranges, ranges)
+        arrays = sources[0], results[0], *second_side, *mixing, ranges, spilled, *self.arrays
         sizes = self.side, self.n_slots, self.n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_job, n_jobs
         kernel = specialised(variant._replace(is_aligned=is_aligned))
         kernel.launch(blocks, *arrays, *sizes, ops.least_valid_share(min_valid), shared_bytes=slot_bytes)

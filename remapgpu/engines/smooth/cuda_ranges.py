@@ -35,7 +35,7 @@ def _specialised(dtype: str) -> Kernel:
         turns: int,
     ) -> None:
         """A block takes `width` neighbouring levels of one field, over a span of its columns."""
-        lows, highs = cuda.shared.array(_THREADS, real), cuda.shared.array(_THREADS, real)
+        shared = cuda.shared.array((2, _THREADS), real)
         fetched, thread = cuda.local.array(_IN_FLIGHT, real), uint32(cuda.threadIdx.x)
         rest, chunk = divmod(uint32(cuda.blockIdx.x), uint32((levels + width - 1) // width))
         field, span = divmod(rest, uint32(n_spans))
@@ -53,15 +53,18 @@ def _specialised(dtype: str) -> Kernel:
             for k in range(_IN_FLIGHT):
                 low, high = ops.widened(low, high, fetched[k])
             column += _IN_FLIGHT * step
-        lows[thread], highs[thread] = low, high
+        shared[0, thread], shared[1, thread] = low, high
         cuda.syncthreads()
         if thread < WARP:
             for other in range(thread + WARP, _THREADS, WARP):
-                lows[thread], highs[thread] = min(lows[thread], lows[other]), max(highs[thread], highs[other])
+                shared[0, thread], shared[1, thread] = (
+                    min(shared[0, thread], shared[0, other]),
+                    max(shared[1, thread], shared[1, other]),
+                )
         cuda.syncthreads()
         if thread < width:
             for other in range(thread, WARP, width):
-                low, high = min(low, lows[other]), max(high, highs[other])
+                low, high = min(low, shared[0, other]), max(high, shared[1, other])
             at = first + (int64(field) * levels + level) * n_spans + span
             ranges[at], ranges[at + int64(n_rows) * n_spans] = -low, high
 

@@ -58,8 +58,9 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: 
     room, n_tiles = len(weights.values) + 2 * most, 0
     while not n_tiles:
         # Pages that are never touched cost nothing.
+        elements, quadratics, overlaps = np.empty((3, room), np.int32)
         lists = _Lists(
-            np.empty(room, np.int64), *np.empty((3, room), np.int32), np.zeros((len(targets) + 1, 5), np.int64)
+            np.empty(room, np.int64), elements, quadratics, overlaps, np.zeros((len(targets) + 1, 5), np.int64)
         )
         seen = _Seen(*(np.zeros(size, np.int32) for size in sizes))
         n_tiles = _walk(shape, slots_a_target, targets, sparse, fits, nodes, room - most, seen, lists)
@@ -69,7 +70,7 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: 
     ].T.copy()
 
     quadratics = lists.quadratics[: quadratic_starts[-1]].copy()
-    overlaps, probes = np.zeros((2, len(quadratics)), np.int64)
+    overlaps, probes = np.zeros((2, len(quadratics)), np.int32)
     _count(
         quadratic_starts,
         overlap_starts,

@@ -35,6 +35,15 @@ def is_axis(dim: Hashable, *kinds: Axis) -> bool:
     return not _look_up("axes", str(dim)).isdisjoint(kinds)
 
 
+def bundle_component(dim: Hashable) -> str | None:
+    """For an axis of one of the coupler's bundles, the letter of the component on whose grid it lies."""
+    if not is_axis(dim, Axis.GRID_SIDE):
+        return None
+    bundle = str(dim).rpartition("_")[0]
+    matches = (re.fullmatch(pattern, bundle) for table in TABLES for pattern in table.bundles)
+    return next((match["component"] for match in matches if match), None)
+
+
 @lru_cache(maxsize=1 << 16)
 def north_names(name: str) -> tuple[str, ...]:
     """What the north component would be called, if `name` is that of an east component."""

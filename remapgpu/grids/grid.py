@@ -24,6 +24,8 @@ class Grid:
     """The stored column of each node of the native order, or -1 if absent. None if the orders agree."""
     per_element: bool = False
     """Whether each element keeps its own copy of the Lobatto nodes on its edges."""
+    stored_size: int | None = None
+    """The number of stored columns, if `columns` leaves some of them out. Those are never read."""
 
     def __post_init__(self) -> None:
         if self.quadrature.kind == "cells" and not self.mesh.on_sphere:
@@ -48,7 +50,7 @@ class Grid:
 
     @cached_property
     def token(self) -> str:
-        return cache.token(self.mesh.token, self.quadrature, self.columns, self.shares_nodes)
+        return cache.token(self.mesh.token, self.quadrature, self.columns, self.shares_nodes, self.stored_size)
 
     @property
     def name(self) -> str:
@@ -57,6 +59,8 @@ class Grid:
     @cached_property
     def size(self) -> int:
         """The number of stored columns."""
+        if self.stored_size is not None:
+            return self.stored_size
         return self.native_size if self.columns is None else int(self.columns.max()) + 1
 
     @property
@@ -75,11 +79,11 @@ class Grid:
 
     @property
     def covers_globe(self) -> bool:
-        return self.mesh.is_closed and not self.is_regional
+        return self.mesh.is_closed and not self.may_leave_gaps
 
     @property
     def may_leave_gaps(self) -> bool:
-        return self.is_regional
+        return self.is_regional or self.stored_size is not None
 
     @property
     def spacing(self) -> float:
@@ -119,6 +123,10 @@ class Grid:
         """The position of each stored column, shaped (size, 3)."""
         # The extra row takes the absent nodes.
         table, positions = self.table(), np.empty((self.size + 1, 3))
+        if self.stored_size is not None:
+            # Columns that are never read borrow a place, so that they don't widen a region.
+            element, node = np.unravel_index(table.argmax(), table.shape)
+            positions[:] = self.node_positions(np.array([element]))[0, node]
         # In order, not in threads: elements round a shared node differ in its last digit.
         for span in threads.spans(len(table), 1 << 12):
             positions[table[span].ravel()] = self.node_positions(span).reshape(-1, 3)

@@ -50,17 +50,17 @@ class MapSource:
         return sphere.to_vectors(*self.coordinates())
 
     def check(self, lat: np.ndarray, lon: np.ndarray) -> None:
-        """Refuse data whose columns stand elsewhere than the map's."""
+        """Refuse data whose columns stand elsewhere than the map's. Those at NaN aren't checked."""
         if self.centres is None:
             return
         own = self.positions()
         # Units attributes are often absent or wrong, so only the size of the numbers tells radians.
-        if np.abs([lat, lon]).max() < 6.3 < np.abs(self.coordinates()).max():
+        if np.nanmax(np.abs([lat, lon]), initial=0) < 6.3 < np.abs(self.coordinates()).max():
             lat, lon = np.degrees(lat), np.degrees(lon)
         steps = np.linalg.norm(np.diff(own, axis=0), axis=1)
         spacing = min(math.sqrt(4 * math.pi / self.size), np.median(steps) if len(steps) else 1.0)
         apart = np.linalg.norm(sphere.to_vectors(lat, lon) - own, axis=1)
-        wrong = np.flatnonzero(~(apart <= max(_SAME_PLACE * spacing, sphere.TOLERANCE)))
+        wrong = np.flatnonzero(~(apart <= max(_SAME_PLACE * spacing, sphere.TOLERANCE)) & ~np.isnan(lat))
         if len(wrong):
             n = wrong[0]
             raise GridError(

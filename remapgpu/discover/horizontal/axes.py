@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from remapgpu.discover import conventions
-from remapgpu.discover.models.table import Role
+from remapgpu.discover.models.table import Axis, Role
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import GridError
 from remapgpu.grids.frames import PoleMeridians
@@ -47,8 +47,25 @@ def without_coordinates(variables: Variables, dims: Dims, source: Source, order:
             f"The numbers along {', '.join(map(repr, dims))} suggest that the columns aren't in the source's "
             "order, and there is no lat and lon to place them by. Keep lat and lon as coordinates."
         )
-    shape = tuple(variables.sizes[dim] for dim in dims)
-    return Horizontal(dims, shape, source, describing(variables, (), dims), order)
+    return on_axes(variables, dims, source, order=order)
+
+
+def on_axes(
+    variables: Variables,
+    dims: Dims,
+    source: Source,
+    coordinates: tuple[Hashable, ...] = (),
+    order: tuple[str, ...] = (),
+    poles: PoleMeridians = (),
+) -> Horizontal:
+    """The source along `dims`, and along an axis such as nj if that has length 1 and always goes with them."""
+    own = describing(variables, coordinates, dims)
+    sides = [dim for dim, size in variables.sizes.items() if size == 1 and conventions.is_axis(dim, Axis.GRID_SIDE)]
+    if sides and len(dims) == 1:
+        fields = [each.dims for name, each in variables.items() if dims[0] in each.dims and name != dims[0]]
+        dims = (*(side for side in sides if all(side in each for each in fields)), *dims)
+        own |= describing(variables, (), dims)
+    return Horizontal(dims, tuple(variables.sizes[dim] for dim in dims), source, own, order, poles)
 
 
 def label_order(variables: Variables, dims: Dims) -> tuple[str, ...]:

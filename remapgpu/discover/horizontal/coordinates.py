@@ -15,6 +15,8 @@ from remapgpu.runtime import upstream
 CoordinateNames = tuple[Hashable, ...]
 """A latitude and a longitude; or on a plane, x and y, or x alone."""
 
+_OTHER_ROLES = (Role.OUTLINE, Role.NOT_A_GRID_COORDINATE)
+
 
 def named(variables: Variables, quantity: Role) -> list[Hashable]:
     """The variables that may hold the latitude, or the longitude, with the likeliest first."""
@@ -29,7 +31,7 @@ def named(variables: Variables, quantity: Role) -> list[Hashable]:
         )
 
     numeric = (name for name, each in variables.items() if each.is_numeric)
-    found = {name: evidence(name) for name in numeric if Role.OUTLINE not in conventions.roles_by_name(name)}
+    found = {name: evidence(name) for name in numeric if conventions.roles_by_name(name).isdisjoint(_OTHER_ROLES)}
     return sorted((name for name in found if any(found[name])), key=found.__getitem__, reverse=True)
 
 
@@ -79,7 +81,7 @@ def without_repeats(coordinates: list[xr.Variable]) -> list[xr.Variable]:
 def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
     first, axis = coordinate.isel({dim: slice(1)}), coordinate.get_axis_num(dim)
     # The last slice alone settles nearly every axis that is horizontal.
-    if not (coordinate.isel({dim: slice(-1, None)}) == first).all():
+    if not _same(coordinate.isel({dim: slice(-1, None)}).data, first.data):
         return False
     if not upstream.is_chunked(coordinate):
         return bool(_repeats(coordinate.compute().data, first.data, axis))
@@ -90,4 +92,9 @@ def _is_constant(coordinate: xr.Variable, dim: Hashable) -> bool:
 def _repeats(chunk: Array, first: Array, axis: int) -> np.ndarray:
     # A file's coordinates are only broadcast along its times, so one comparison settles them all.
     distinct = chunk if chunk.strides[axis] else chunk[(slice(None),) * axis + (slice(1),)]
-    return np.full((1,) * chunk.ndim, bool((distinct == first).all()))
+    return np.full((1,) * chunk.ndim, _same(distinct, first))
+
+
+def _same(values: Array, first: Array) -> bool:
+    """A missing coordinate is the same as another missing one."""
+    return bool(((values == first) | ((values != values) & (first != first))).all())

@@ -4,15 +4,15 @@ import math
 from collections.abc import Hashable, Sequence
 
 from remapgpu.discover.conventions import is_axis
-from remapgpu.discover.horizontal import axes, coordinates, refusals
+from remapgpu.discover.horizontal import axes, bundles, coordinates, refusals
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.horizontal.coordinates import CoordinateNames
 from remapgpu.discover.models.table import Axis
 from remapgpu.discover.variables import Description, Variables, host_values
 from remapgpu.errors import GridError
-from remapgpu.grids.detection import detect
+from remapgpu.grids.detection import detect, unlocated
 from remapgpu.grids.detection.detect import GridHint
-from remapgpu.grids.frames import pole_meridians
+from remapgpu.grids.frames import PoleMeridians, pole_meridians
 from remapgpu.grids.grid import Grid
 
 Stated = GridHint | Horizontal
@@ -27,6 +27,7 @@ def find(variables: Variables, stated: Sequence[Stated] = ()) -> tuple[Horizonta
         raise refusals.no_coordinates(variables)
     elif not (found := _by_size(variables, stated, list(variables.values()))):
         raise refusals.no_axis_fits(variables, _hint(stated[0]))
+    found += bundles.on_domains(variables, found)
     taken = {dim for horizontal in found for dim in horizontal.dims}
     bare = [dim for dim in variables.sizes if dim not in taken and is_axis(dim, Axis.MODEL_COLUMN)]
     found += [_on_same_mesh(variables, dim, found[0]) for dim in bare]
@@ -58,14 +59,18 @@ def _is_on_model_axis(variable: Description) -> bool:
     return any(is_axis(dim, Axis.MODEL_COLUMN) for dim in variable.dims)
 
 
+def _is_on_sides(variable: Description) -> bool:
+    return any(is_axis(dim, Axis.GRID_SIDE) for dim in variable.dims)
+
+
 def _with_coordinates(variables: Variables, sets: list[CoordinateNames], stated: Sequence[Stated]) -> list[Horizontal]:
     found = _by_coordinates(variables, sets, [_hint(each) for each in stated])
     if not isinstance(found, GridError):
         return found
     # What was stated may be meant for an axis without coordinates, beside another grid or a few stations.
     located = {dim for names in sets for dim in variables[names[0]].dims}
-    unlocated = [each for each in variables.values() if located.isdisjoint(each.dims) and _is_on_model_axis(each)]
-    if not (placed := _by_size(variables, stated, unlocated)):
+    bare = [each for each in variables.values() if located.isdisjoint(each.dims) and _is_on_model_axis(each)]
+    if not (placed := _by_size(variables, stated, bare)):
         raise found
     model_sets = [names for names in sets if _is_on_model_axis(variables[names[0]])]
     others = _by_coordinates(variables, model_sets, []) if model_sets else []
@@ -90,7 +95,8 @@ def _by_coordinates(
             if isinstance(second := _first_that_fits(variables, names, [*meshes, None]), Horizontal):
                 found.append(second)
             # A few stations or a track may lie beside the model's grid, and pass through.
-            elif is_model_axis or names == sets[0]:
+            # So may the coupler's other components, such as an ocean on a grid that we don't know.
+            elif is_model_axis or (names == sets[0] and not _is_on_sides(variables[names[0]])):
                 return verdict
     return found
 
@@ -119,16 +125,17 @@ def _detected(variables: Variables, names: CoordinateNames, hint: GridHint | Non
     # One node an element, or one element, leaves axes of length 1 that are horizontal all the same.
     if is_plane or len(singles) == 2:
         located = [each.set_dims((*each.dims, *singles)) for each in located]
-    values = [host_values(each) for each in located]
+    values, dims = [host_values(each) for each in located], located[0].dims
+    poles: PoleMeridians = ()
     if is_plane:
         wraps = [axis for axis, name in zip("xy", names, strict=False) if coordinates.is_periodic(variables[name])]
         has_y = len(values) == 2 and (values[1] != values[1].flat[:1]).any()
         grid = detect.detect_plane(values[0], values[1] if has_y else None, "".join(wraps), hint)
     else:
-        grid = detect.detect(values[0], values[1], hint)
-    dims = located[0].dims
-    own, order = axes.describing(variables, names, dims), axes.label_order(variables, dims)
-    return Horizontal(dims, located[0].shape, grid, own, order, poles=() if is_plane else pole_meridians(*values))
+        lat, lon = unlocated.without_fills(*values)
+        grid = unlocated.detect_with_gaps(lat, lon, hint, gaps_are_empty=is_axis(dims[0], Axis.LAND_COLUMN))
+        poles = pole_meridians(lat, lon)
+    return axes.on_axes(variables, dims, grid, names, axes.label_order(variables, dims), poles)
 
 
 def _by_size(variables: Variables, stated: Sequence[Stated], among: list[Description]) -> list[Horizontal]:
@@ -141,10 +148,10 @@ def _by_size(variables: Variables, stated: Sequence[Stated], among: list[Descrip
         else:
             fits = dict(_fitting_axes(among, sizes, _hint(each)))
         if len(fits) > 1:
-            fits = {dims: source for dims, source in fits.items() if is_axis(dims[0], Axis.COLUMN)}
+            fits = {dims: source for dims, source in fits.items() if is_axis(dims[0], Axis.COLUMN, Axis.GRID_SIDE)}
         order = each.label_order if isinstance(each, Horizontal) else ()
         for dims, source in fits.items():
-            if dims not in found:
+            if not any(set(dims) <= set(other.dims) for other in found.values()):
                 found[dims] = axes.without_coordinates(variables, dims, source, order)
     return list(found.values())
 

@@ -2,10 +2,11 @@
 
 import math
 
-from remapgpu.discover.horizontal import axes, coordinates
+from remapgpu.discover.horizontal import axes, bundles, coordinates
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.variables import Variables, host_values
 from remapgpu.errors import GridError
+from remapgpu.grids.detection import unlocated
 from remapgpu.grids.frames import pole_meridians
 from remapgpu.weights.offline import MapSource
 
@@ -16,10 +17,10 @@ def find(variables: Variables, source: MapSource) -> tuple[Horizontal, ...]:
         located = coordinates.without_repeats([variables.read(name) for name in names])
         dims, shape = located[0].dims, located[0].shape
         if math.prod(shape) == source.size:
-            lat, lon = (host_values(each).ravel() for each in located)
+            lat, lon = unlocated.without_fills(*(host_values(each).ravel() for each in located))
             source.check(lat, lon)
-            own = axes.describing(variables, names, dims)
-            return (Horizontal(dims, shape, source, own, poles=pole_meridians(lat, lon)),)
+            found = [axes.on_axes(variables, dims, source, names, poles=pole_meridians(lat, lon))]
+            return (*found, *bundles.on_domains(variables, found))
     dims = tuple(dim for dim, size in variables.sizes.items() if size == source.size)
     if len(dims) != 1:
         raise GridError(

@@ -4,6 +4,14 @@ Files rarely say which model wrote them, so all the tables apply to every file. 
 it to the table of the model that writes it.
 """
 
-from remapgpu.discover.models import cam, cf, clima, e3sm, eamxx, land
+from remapgpu.discover.models import cam, cf, clima, coupler, e3sm, eamxx, land
 
-TABLES = (cf.CONVENTIONS, cam.CONVENTIONS, e3sm.CONVENTIONS, eamxx.CONVENTIONS, land.CONVENTIONS, clima.CONVENTIONS)
+TABLES = (
+    cf.CONVENTIONS,
+    cam.CONVENTIONS,
+    e3sm.CONVENTIONS,
+    eamxx.CONVENTIONS,
+    land.CONVENTIONS,
+    coupler.CONVENTIONS,
+    clima.CONVENTIONS,
+)

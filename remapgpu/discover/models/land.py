@@ -1,5 +1,20 @@
-"""The land models, ELM and CTSM, and the coupler."""
+"""The land models, ELM and CTSM: their history, surface data and domain files."""
 
-from remapgpu.discover.models.table import Conventions
+from remapgpu.discover.models.table import Axis, Conventions, Role
 
-CONVENTIONS = Conventions(model="ELM and CTSM")
+CONVENTIONS = Conventions(
+    model="ELM and CTSM",
+    names={
+        Role.LATITUDE: ("latixy", "y[cv]"),
+        Role.LONGITUDE: ("longxy", "x[cv]"),
+        Role.OUTLINE: ("[xy]v",),
+        # Vector history gives each plant type, soil column and land unit the position of its cell.
+        Role.NOT_A_GRID_COORDINATE: ("(pfts|cols|land|grid|topo)1d_.*",),
+    },
+    axes={
+        Axis.MODEL_COLUMN: ("lndgrid",),
+        Axis.COLUMN: ("lndgrid", "gridcell"),
+        Axis.LAND_COLUMN: ("lndgrid", "gridcell"),
+        Axis.GRID_SIDE: ("n[ij]", "lsm(lat|lon)"),
+    },
+)

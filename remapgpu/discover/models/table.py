@@ -13,6 +13,7 @@ class Role(Enum):
 
     LATITUDE = "latitude"
     LONGITUDE = "longitude"
+    NOT_A_GRID_COORDINATE = "named like a latitude or a longitude, but not the grid's"
     OUTLINE = "the corners or edges of cells"
     CELL_AREA = "cell area"
     PRESSURE = "pressure on levels"
@@ -39,6 +40,8 @@ class Axis(Enum):
     OTHER_VERTICAL = "heights or layers of another kind"
     MODEL_COLUMN = "the columns of one of the model's grids"
     COLUMN = "columns, or elements"
+    LAND_COLUMN = "a land model's columns, which have no coordinates where they hold no values"
+    GRID_SIDE = "one of a grid's two axes, of which one has length 1 if the grid is unstructured"
     NODE = "the nodes in an element"
     COMPONENT = "the components of a vector"
     AUXILIARY = "bounds or spectral bands"
@@ -51,6 +54,8 @@ class Conventions:
     standard_names: Mapping[Role, Patterns] = field(default_factory=dict)
     units: Mapping[Role, Patterns] = field(default_factory=dict)
     axes: Mapping[Axis, Patterns] = field(default_factory=dict)
+    bundles: Patterns = ()
+    """The coupler's bundles. The first pattern that matches gives the component on whose grid a bundle lies."""
     hybrid_pairs: tuple[tuple[str, str], ...] = ()
     """The names of the coefficients a and b in p = a P0 + b PS."""
     vectors: Patterns = ()

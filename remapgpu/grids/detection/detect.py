@@ -28,7 +28,7 @@ GridHint = str | Mesh | Grid
 """What a user may say of a grid: its name, its mesh alone, or all of it."""
 
 _SAMPLE = 1024
-_AS_COORDINATES = 'Arithmetic and masks change data variables: call ds.set_coords(["lat", "lon"]) before them.'
+AS_COORDINATES = 'Arithmetic and masks change data variables: call ds.set_coords(["lat", "lon"]) before them.'
 _RULES = (*PHYSICS_GRIDS, *LOBATTO, *GAUSS)
 _USUAL_RULES = (NP4, *PHYSICS_GRIDS)
 _USUAL_NE = (4, 5, 8, 11, 16, 30, 32, 45, 60, 64, 120, 128, 240, 256, 512, 1024)
@@ -111,11 +111,11 @@ def possible_names(size: int) -> list[str]:
 
 def _detect(lat: np.ndarray, lon: np.ndarray, source: GridHint | None) -> Grid:
     _check_values("latitude or longitude", lat, lon)
-    readings = _readings(lat.ravel(), lon.ravel(), lat.shape)
-    offered = [] if source is None else _offered(source)
-    grids = _with_room(offered, lat.size) if offered else list(candidates(lat.size))
+    readings = readings_of(lat.ravel(), lon.ravel(), lat.shape)
+    offered = [] if source is None else offered_by(source)
+    grids = with_room(offered, lat.size) if offered else list(candidates(lat.size))
     for columns in readings:
-        if fits := _best_fits(grids, columns):
+        if fits := best_fits(grids, columns):
             grid = match(_choose(fits, columns), columns)
             if grid.is_regional:
                 _check_regional(grid, columns)
@@ -133,13 +133,13 @@ def _check_values(what: str, north: np.ndarray, east: np.ndarray) -> None:
     if bad := np.count_nonzero(~(np.isfinite(north) & np.isfinite(east))):
         raise GridError(
             f"The source's {what} is NaN or infinite in {bad:,} of {north.size:,} columns. "
-            f"{_AS_COORDINATES} Otherwise take them from an undamaged file of the same grid."
+            f"{AS_COORDINATES} Otherwise take them from an undamaged file of the same grid."
         )
     if north.size > 3 and not (np.ptp(north) or np.ptp(east)):
-        raise GridError(f"The source's {what} is the same in all {north.size:,} columns. {_AS_COORDINATES}")
+        raise GridError(f"The source's {what} is the same in all {north.size:,} columns. {AS_COORDINATES}")
 
 
-def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[SourcePoints]:
+def readings_of(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[SourcePoints]:
     """Units attributes are often absent or wrong. Small angles are radians, or a region near 0N 0E."""
     furthest = np.abs(lat).max()
     if furthest > 90 + math.degrees(sphere.TOLERANCE):
@@ -155,7 +155,7 @@ def _readings(lat: np.ndarray, lon: np.ndarray, shape: tuple[int, ...]) -> list[
     return [SourcePoints(lat, lon, shape)]
 
 
-def _offered(source: GridHint) -> list[Grid]:
+def offered_by(source: GridHint) -> list[Grid]:
     """The grids that `source` leaves open."""
     meshes: Sequence[Mesh]
     if isinstance(source, str):
@@ -170,7 +170,7 @@ def _offered(source: GridHint) -> list[Grid]:
     return [Grid(mesh, rule) for rule in rules for mesh in meshes]
 
 
-def _with_room(offered: list[Grid], size: int) -> list[Grid]:
+def with_room(offered: list[Grid], size: int) -> list[Grid]:
     """Those that the columns can be all of, or a region of: where there is a choice, only the models' own."""
     grids = [replace(grid, per_element=True) if grid.shares_nodes and grid.size < size else grid for grid in offered]
     regional = _USUAL_RULES if len({grid.quadrature for grid in grids}) > 1 else [grids[0].quadrature]
@@ -184,7 +184,7 @@ def _with_other_maps(mesh: Mesh) -> list[Mesh]:
         return [mesh]
     corners = SourcePoints(*sphere.to_degrees(mesh.positions(np.array([-1.0])).reshape(-1, 3)))
     cubes = [Grid(other, LOBATTO[0]) for other in cube.variants(ne) if other.element_map != "bilinear"]
-    return [mesh, *(grid.mesh for grid in _best_fits(cubes, corners))]
+    return [mesh, *(grid.mesh for grid in best_fits(cubes, corners))]
 
 
 def _size_mismatch(size: int, grids: Sequence[Grid], cure: str) -> GridError:
@@ -209,7 +209,7 @@ def _ranked(grids: Sequence[Grid], columns: SourcePoints) -> list[tuple[Grid, fl
     return [(grid, float(misfit[grid].max())) for grid in ranked]
 
 
-def _best_fits(grids: Sequence[Grid], columns: SourcePoints) -> list[Grid]:
+def best_fits(grids: Sequence[Grid], columns: SourcePoints) -> list[Grid]:
     """Of the grids that fit a sample of the columns, the best for each kind of element."""
     best: dict[Quadrature, Grid] = {}
     for grid, distance in _ranked(grids, columns):
@@ -242,7 +242,7 @@ def _choose(fits: list[Grid], columns: SourcePoints) -> Grid:
 
 def _check_regional(grid: Grid, columns: SourcePoints) -> None:
     """A coarse grid's nodes can all be among a finer one's, and that is no region of it."""
-    for whole in _best_fits(list(candidates(columns.size)), columns):
+    for whole in best_fits(list(candidates(columns.size)), columns):
         raise _size_mismatch(
             columns.size, [replace(grid, columns=None)], f"It is the whole of {whole.name}: leave source= out."
         )
@@ -272,7 +272,7 @@ def _refuse(readings: list[SourcePoints]) -> NoReturn:
     for columns in readings:
         usual = (Grid(mesh, rule) for ne in _USUAL_NE for rule in _USUAL_RULES for mesh in cube.variants(ne)[:2])
         for grid in usual:
-            if grid.size > size and _best_fits([grid], columns):
+            if grid.size > size and best_fits([grid], columns):
                 name = grid.name.partition(":")[0]
                 raise GridError(
                     f"The {size:,} columns are a regional subset of a grid, and lie on the nodes of {name}. "

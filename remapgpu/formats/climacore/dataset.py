@@ -20,7 +20,6 @@ from remapgpu.formats.climacore.records import Record, plain
 from remapgpu.formats.climacore.spaces import Space, Spaces
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 
-_VERSIONS = re.compile(r"0\.1[45]\.\d+([-+].*)?")
 # A checkpoint records no units, but these are the CliMA models' names for velocities.
 _VELOCITY = re.compile(r"[ᶜᶠ]?[uvw][ₕᵥ₃³]?")
 
@@ -61,7 +60,10 @@ def _assemble(manager: CachingFileManager, file: Any, dropped: list[str], raw_co
             spaces[name] = reader.of(field)
             variables |= dict(_variables(manager, name, field, spaces[name], raw_components))
         except RemapError as error:
-            raise RemapError(f"{error} To read the other fields, pass drop_variables={name!r:.200}.") from None
+            raise RemapError(
+                f"{error} ClimaCore {attrs['climacore_version']!r:.40} wrote it. "
+                f"To read the other fields, pass drop_variables={name!r:.200}."
+            ) from None
     coordinates = _coordinates(spaces)
     kept = {name: each for name, each in variables.items() if not _is_among(name, dropped)}
     # A field may be called as a coordinate or an axis is.
@@ -80,10 +82,10 @@ def _attributes(file: Any) -> dict[str, Any]:
     if VERSION_ATTRIBUTE not in attrs:
         raise RemapError(f"it has no attribute {VERSION_ATTRIBUTE!r}, so it is no checkpoint. Use another engine.")
     version = str(attrs.pop(VERSION_ATTRIBUTE))
-    if not _VERSIONS.fullmatch(version):
+    if "spaces" in file and "grids" not in file:
         raise RemapError(
-            f"ClimaCore {version!r:.40} wrote it, and only 0.14 and 0.15 are supported. "
-            "Write it again with one of those."
+            f"ClimaCore {version!r:.40} wrote it in the layout from before 0.11, which has spaces in place of grids. "
+            "Read it and write it again with a later ClimaCore."
         )
     usable = {key: value for key, value in attrs.items() if np.asarray(value).dtype.kind in "fiuU"}
     return usable | {"climacore_version": version}

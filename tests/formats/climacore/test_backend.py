@@ -113,10 +113,22 @@ def test_files_that_are_absent_or_not_hdf5(tmp_path):
         opened(path)
 
 
-@pytest.mark.parametrize("version", ["0.13.4", "0.16.0", "1.0.0", "0.140.1", "soon"])
-def test_an_unknown_version_is_named(version, tmp_path):
-    with pytest.raises(RemapError, match=f"ClimaCore '{version}' wrote it"):
-        opened(Writer(tmp_path / "old.hdf5", version).path)
+@pytest.mark.parametrize("version", ["0.13.4", "0.16.0", "1.0.0-DEV"])
+def test_a_checkpoint_is_judged_by_its_contents(version, tmp_path):
+    writer, values = Writer(tmp_path / "day1.hdf5", version), np.arange(384.0).reshape(24, 4, 4)
+    writer.field("T", writer.sphere(), [values])
+    with opened(writer.path) as checkpoint:
+        np.testing.assert_array_equal(checkpoint["T"], values)
+    writer.put("fields/T", data_layout="VIJKFH")
+    with pytest.raises(RemapError, match=f"data_layout 'VIJKFH'.* ClimaCore '{version}' wrote it"):
+        opened(writer.path)
+
+
+def test_the_layout_from_before_grids_is_named(tmp_path):
+    writer = Writer(tmp_path / "old.hdf5", "0.10.55")
+    writer.put("spaces/horizontal_space", type="SpectralElementSpace2D")
+    with pytest.raises(RemapError, match=r"'0\.10\.55' wrote it in the layout from before 0\.11"):
+        opened(writer.path)
 
 
 def test_a_file_without_fields(writer):

@@ -76,7 +76,7 @@ class _Builder:
             has_new_levels=any(field.new_axes for field in fields.values()),
             backend=self._options.backend,
             min_valid=self._options.min_valid,
-            warnings=self._warnings(planned),
+            warnings=(*self._warnings(planned), *(self._levels.warnings if self._levels else ())),
         )
 
     def _outdated_variables(self) -> dict[Hashable, str]:

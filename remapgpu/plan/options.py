@@ -77,7 +77,7 @@ class Options:
     @cached_property
     def token(self) -> str:
         """Of everything that a plan depends on. The source and any map count through the grids that they lead to."""
-        levels = (self.levels.name, self.levels.values, self.levels.may_be_hectopascals) if self.levels else ()
+        levels = (self.levels.name, self.levels.values) if self.levels else ()
         left_out = ("source", "weights", "vectors", *KINDS)
         plain = [getattr(self, field.name) for field in fields(self) if field.name not in left_out]
         return cache.token(*plain, self.pairs, *levels)

@@ -300,18 +300,21 @@ def test_levels_with_units(given):
     assert list(Options(plev=given).levels.values) == [85000, 50000]
 
 
-def test_levels_that_may_be_hectopascals():
-    with pytest.warns(UserWarning, match="hPa"):
-        Options(plev=[1000, 500])
-    with pytest.warns(UserWarning, match="hPa"), pytest.raises(RemapError, match="above the model's top"):
-        history().remap.to_grid(GRID, plev=[1000, 500])
-    assert Options(plev="850Pa").levels.values == [850]
+@pytest.mark.parametrize("given", [[1000, 500], 1, ["850hPa", 500], xr.DataArray([1000.0, 700]), ["1000", "10"]])
+def test_bare_levels_that_may_be_hectopascals_are_refused(given):
+    with pytest.raises(RemapError, match=r"could be meant as hPa.*'\d+hPa' or '\d+Pa'"):
+        Options(plev=given)
+
+
+def test_low_pressures_pass_with_units_or_beside_high_ones():
+    assert list(Options(plev=["850Pa", "5hPa"]).levels.values) == [850, 500]
+    assert list(Options(plev=[85000, 500]).levels.values) == [85000, 500]
 
 
 @pytest.mark.parametrize(
     ("keywords", "dropped", "message"),
     [
-        ({"plev": [850, 500]}, [], "can only be in hPa"),
+        ({"plev": [850, 500]}, [], "could be meant as hPa"),
         ({"plev": []}, [], "one or more"),
         ({"plev": [np.nan]}, [], "finite"),
         ({"plev": [[5e4]]}, [], "flat list"),
@@ -370,7 +373,7 @@ def test_a_profile_beside_fields_without_coordinates_is_not_a_single_column():
 @pytest.mark.filterwarnings("ignore:plev is in Pa")
 def test_stratospheric_levels_under_a_high_top():
     column = xr.Dataset({"hyam": ("lev", [1e-4, 0.1]), "hybm": ("lev", [0.0, 0]), "PS": 1e5, "f": ("lev", [1.0, 4])})
-    np.testing.assert_allclose(column.remap.to_grid(plev=[1000, 100])["f"], [3, 2])
+    np.testing.assert_allclose(column.remap.to_grid(plev=["1000Pa", "100Pa"])["f"], [3, 2])
 
 
 def test_a_real_eamxx_file_against_numpy():

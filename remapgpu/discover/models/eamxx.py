@@ -2,13 +2,22 @@
 
 from remapgpu.discover.models.table import Axis, Conventions, Role
 
+# A file with two grids adds a grid's name to its variables, as in hyampg2.
+_ON_ANY_GRID = r"(_?(pg\d|gll|d|dyn))?"
+
 CONVENTIONS = Conventions(
     model="EAMxx",
     names={
-        Role.PRESSURE: ("p_(mid|int)",),
-        Role.ALTITUDE: ("z_(mid|int)",),
+        Role.PRESSURE: ("p_(mid|int|levs)" + _ON_ANY_GRID,),
+        Role.ALTITUDE: ("z_(mid|int)" + _ON_ANY_GRID,),
+        Role.HEIGHT_ABOVE_SURFACE: ("height_(mid|int)" + _ON_ANY_GRID,),
+        Role.HYBRID_COEFFICIENT: ("hy[ab][mi]" + _ON_ANY_GRID,),
+        Role.LEVEL_LABEL: ("i?lev" + _ON_ANY_GRID,),
+        Role.REFERENCE_PRESSURE: ("p0" + _ON_ANY_GRID,),
+        Role.SURFACE_PRESSURE: (r"ps(pg\d|gll|_pg\d)",),
+        Role.SURFACE_HEIGHT: ("phis" + _ON_ANY_GRID,),
         Role.GEOPOTENTIAL_ON_LEVELS: ("(phi|geopotential)_(mid|int)",),
-        Role.TEMPERATURE: ("t_mid",),
+        Role.TEMPERATURE: ("t_mid" + _ON_ANY_GRID,),
         Role.STACKED_VECTOR: ("(horiz_winds|surf_mom_flux)(_at_.*)?",),
     },
     axes={Axis.COMPONENT: (r"dim\d*", "cmp", "comp(onents?)?"), Axis.AUXILIARY: (r"dim\d",)},

@@ -12,8 +12,9 @@ from remapgpu.discover.horizontal import coordinates
 from remapgpu.discover.horizontal.axes import Dims
 from remapgpu.discover.models.table import Axis, Role
 from remapgpu.discover.variables import Variables
+from remapgpu.discover.vertical import drymass
 from remapgpu.discover.vertical.order import LevelOrder
-from remapgpu.discover.vertical.units import Quantity, factor, required_factor
+from remapgpu.discover.vertical.units import Quantity, factor, required_factor, stated
 from remapgpu.errors import RemapError
 
 
@@ -38,9 +39,21 @@ PRESSURE = LevelKind(
     examples="PMID, p_mid, or hyam and hybm with PS",
     naming_keyword="pressure",
 )
-ALTITUDE = LevelKind("z", Quantity.HEIGHT, (Role.ALTITUDE,), "altitude", "Z3, z_mid or z_c", "height")
+ALTITUDE = LevelKind(
+    keyword="z",
+    quantity=Quantity.HEIGHT,
+    roles=(Role.ALTITUDE, Role.HEIGHT_ABOVE_SURFACE),
+    words="altitude",
+    examples="Z3, z_mid, z_c, or height_mid with phis",
+    naming_keyword="height",
+)
 REFERENCE_HEIGHT = LevelKind(
-    "z_reference", Quantity.HEIGHT, (Role.REFERENCE_HEIGHT,), "reference height", "zref_c or zref_f", "height"
+    keyword="z_reference",
+    quantity=Quantity.HEIGHT,
+    roles=(Role.REFERENCE_HEIGHT, Role.HEIGHT_ABOVE_SURFACE),
+    words="reference height",
+    examples="zref_c, zref_f or height_mid",
+    naming_keyword="height",
 )
 KINDS = {kind.keyword: kind for kind in (PRESSURE, ALTITUDE, REFERENCE_HEIGHT)}
 
@@ -64,6 +77,8 @@ class VerticalCoordinate:
     scale: Term
     offset: Term = ZERO
     unit: Term = ZERO
+    is_dry: bool = False
+    """True if the formula gives the pressure of the dry air alone."""
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -92,7 +107,9 @@ class Vertical:
     @cached_property
     def orders(self) -> dict[Hashable, LevelOrder]:
         heights = self._variables.with_role(Role.REFERENCE_HEIGHT)
-        return {dim: LevelOrder(self._variables, dim, [dim, *heights], self._coefficients(dim)) for dim in self.axes}
+        return {
+            dim: LevelOrder(self._variables, dim, [dim, *heights], self.coefficient_names(dim)) for dim in self.axes
+        }
 
     @cached_property
     def is_single_column(self) -> bool:
@@ -109,28 +126,33 @@ class Vertical:
         variables = self._variables
         roles = Role.HYBRID_COEFFICIENT, Role.HYBRID_BOUNDS, Role.REFERENCE_PRESSURE, Role.REFERENCE_HEIGHT
         names = {*variables.with_role(*roles), *self.axes}
+        names.update(name for name in variables.with_role(Role.LEVEL_LABEL) if len(variables[name].dims) == 1)
         for dim in self.axes.intersection(variables):
             names |= {name for term, name in self._formula(dim).items() if term in ("a", "ap", "b", "p0")}
             names.add(variables[dim].text("bounds"))
         # A pressure that is a coordinate of the data is no field to put on the new levels.
         held = {each.field.name for each in self.coordinates if not each.is_hybrid}
         names |= held & {self._kind.keyword, *variables.coordinate_names}
+        if not self.is_single_column:
+            names.update(name for name in held if len(variables[name].dims) == 1)
         return frozenset(names.intersection(variables))
 
     def coordinates_for(self, dims: Dims) -> list[VerticalCoordinate]:
         """Those that lie over the same columns as a field on `dims` does."""
-        return [each for each in self.coordinates if self._lie_within(each.terms, (*dims, each.dim))]
+        return [each for each in self.coordinates if self.lie_within(each.terms, (*dims, each.dim))]
 
     def surface(self, role: Role, dims: Dims) -> Term | None:
         """The surface pressure, or the surface height, under a field on `dims`."""
+        quantity = Quantity.HEIGHT if role is Role.SURFACE_HEIGHT else Quantity.PRESSURE
         for name in self._variables.with_role(role):
-            if self.axes.isdisjoint(self._variables[name].dims) and self._lie_within([Term(name)], dims):
-                return self.term(name, Quantity.PRESSURE if role is Role.SURFACE_PRESSURE else Quantity.HEIGHT)
+            if self.axes.isdisjoint(self._variables[name].dims) and self.lie_within([Term(name)], dims):
+                return self.term(name, quantity)
         return None
 
     def term(self, name: Hashable, quantity: Quantity) -> Term:
         assumed = "m2/s2" if self._variables.has_role(name, Role.GEOPOTENTIAL) else None
-        return Term(name, required_factor(self._variables[name].text("units") or assumed, quantity, repr(name)))
+        units = stated(self._variables[name].text("units")) or assumed
+        return Term(name, required_factor(units, quantity, repr(name)))
 
     @cached_property
     def _horizontal_axes(self) -> set[Hashable]:
@@ -139,7 +161,7 @@ class Vertical:
         dims = {dim for name in located for dim in variables[name].dims if not variables.is_time(dim)}
         return dims | {dim for dim in variables.sizes if is_axis(dim, Axis.COLUMN, Axis.NODE)}
 
-    def _lie_within(self, terms: Iterable[Term], dims: Dims) -> bool:
+    def lie_within(self, terms: Iterable[Term], dims: Dims) -> bool:
         """True if the terms have no axes but these and time. A field that is fixed in time can gain that one."""
         used = {dim for term in terms if term.name is not None for dim in self._variables[term.name].dims}
         return all(map(self._variables.is_time, used.difference(dims)))
@@ -170,7 +192,17 @@ class Vertical:
             is_usable = name == self._named or (has_units and not (is_nominal and self._kind is PRESSURE))
             if len(axes) == 1 and is_usable:
                 # The search applies the scale as it goes, which saves a pass over the field.
-                yield VerticalCoordinate(axes[0], Term(name), Term(factor=self.term(name, self._kind.quantity).factor))
+                scale = Term(factor=self.term(name, self._kind.quantity).factor)
+                if not (self._kind is ALTITUDE and self._variables.has_role(name, Role.HEIGHT_ABOVE_SURFACE)):
+                    yield VerticalCoordinate(axes[0], Term(name), scale)
+                elif ground := self._ground_under(name, axes[0]):
+                    yield VerticalCoordinate(axes[0], Term(name), scale, offset=ground, unit=Term())
+
+    def _ground_under(self, name: Hashable, dim: Hashable) -> Term | None:
+        columns = tuple(each for each in self._variables[name].dims if each != dim)
+        heights = self._variables.with_role(Role.SURFACE_HEIGHT)
+        found = next((each for each in heights if self.lie_within([Term(each)], columns)), None)
+        return None if found is None else self.term(found, Quantity.HEIGHT)
 
     def _level_axes_of(self, name: Hashable) -> list[Hashable]:
         """Where no axis is named as levels are, any that is neither time nor horizontal will do."""
@@ -181,10 +213,12 @@ class Vertical:
         others = (dim for dim in variables[name].dims if dim not in self._horizontal_axes)
         return [dim for dim in others if not variables.is_time(dim) and variables.sizes[dim]]
 
-    def _coefficients(self, dim: Hashable) -> tuple[Hashable, ...]:
+    def coefficient_names(self, dim: Hashable) -> tuple[Hashable, ...]:
         """The names of the hybrid a and b along `dim`, or nothing."""
         formula = self._formula(dim)
-        usual = [(case(a), case(b)) for a, b in conventions.HYBRID_PAIRS for case in (str.lower, str.upper)]
+        stems = [(case(a), case(b)) for a, b in conventions.HYBRID_PAIRS for case in (str.lower, str.upper)]
+        names = sorted(map(str, self._variables.with_role(Role.HYBRID_COEFFICIENT)), key=len)
+        usual = [(name, b + name.removeprefix(a)) for a, b in stems for name in names if name.startswith(a)]
         for pair in (formula.get("a", formula.get("ap")), formula.get("b")), *usual:
             if all(name in self._variables and dim in self._variables[name].dims for name in pair):
                 return pair
@@ -193,17 +227,20 @@ class Vertical:
     def _hybrids(self) -> Iterator[VerticalCoordinate]:
         variables = self._variables
         for dim in sorted(self._declared_axes, key=str):
-            if pair := self._coefficients(dim):
+            if pair := self.coefficient_names(dim):
                 formula = self._formula(dim)
-                for name in dict.fromkeys([formula.get("ps"), *variables.with_role(Role.SURFACE_PRESSURE)]):
+                dry = variables.with_role(Role.DRY_SURFACE_PRESSURE)
+                dry = [name for name in dry if drymass.is_marked(variables, dim, name)]
+                for name in dict.fromkeys([formula.get("ps"), *variables.with_role(Role.SURFACE_PRESSURE), *dry]):
                     if name in variables and dim not in variables[name].dims:
                         surface = self.term(name, Quantity.PRESSURE)
                         offset, unit = self._hybrid_offset(pair[0], formula, surface)
-                        yield VerticalCoordinate(dim, surface, Term(pair[1]), offset, unit)
+                        is_dry = unit != Term() and drymass.is_marked(variables, dim, name)
+                        yield VerticalCoordinate(dim, surface, Term(pair[1]), offset, unit, is_dry)
 
     def _hybrid_offset(self, a: Hashable, formula: dict[str, str], surface: Term) -> tuple[Term, Term]:
         """The coefficient a, and P0. That is 1 where the coefficient is a pressure itself."""
-        units = self._variables[a].text("units")
+        units = stated(self._variables[a].text("units"))
         if units and factor(units, Quantity.PRESSURE):
             return self.term(a, Quantity.PRESSURE), Term()
         if formula.get("ap") == a:

@@ -10,6 +10,7 @@ from remapgpu.steps.vertical.ecmwf import GRAVITY
 class Quantity(Enum):
     PRESSURE = "pressure"
     HEIGHT = "height"
+    MASS_FRACTION = "mass fraction"
 
 
 _FACTORS = {
@@ -20,12 +21,19 @@ _FACTORS = {
         "bar": 1e5,
     },
     Quantity.HEIGHT: {"m|gpm|met(er|re)s?": 1.0, "km|kilomet(er|re)s?": 1e3, "m2/s2|m2s-2|j/kg|jkg-1": 1 / GRAVITY},
+    Quantity.MASS_FRACTION: {"1|kg/kg|kgkg-1|g/g": 1.0, "g/kg|gkg-1": 1e-3},
 }
+
+
+def stated(units: object) -> str:
+    """The units as text, or "" where a model has written a word that says it doesn't know them."""
+    text = str(units or "")
+    return "" if re.fullmatch("unitless|missing|unknown|unset|none|n/a", text.strip().lower()) else text
 
 
 def factor(units: object, quantity: Quantity) -> float | None:
     """What turns `units` into Pa or m, or None if nothing does. No units at all are taken to be those."""
-    spelt = re.sub(r"[\s^*]", "", str(units or "")).lower()
+    spelt = re.sub(r"[\s^*]", "", stated(units)).lower()
     if not spelt:
         return 1.0
     return next((each for pattern, each in _FACTORS[quantity].items() if re.fullmatch(pattern, spelt)), None)

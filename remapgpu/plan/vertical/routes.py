@@ -4,24 +4,20 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from remapgpu.discover.conventions import is_axis
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.models.table import Axis, Role
 from remapgpu.discover.variables import Variables
-from remapgpu.discover.vertical.coordinates import ALTITUDE, Term, Vertical, VerticalCoordinate
+from remapgpu.discover.vertical.coordinates import ALTITUDE, ZERO, Term, Vertical, VerticalCoordinate
 from remapgpu.discover.vertical.units import Quantity
 from remapgpu.errors import RemapError
 from remapgpu.plan.fields import Field, NewAxis, PlannedStep
 from remapgpu.plan.operands import COLUMNS, Auxiliary, Derived, Operand, decoding
 from remapgpu.plan.options import Options
-from remapgpu.plan.vertical import underground
+from remapgpu.plan.vertical import drymass, underground
 from remapgpu.plan.vertical.levels import Levels
 from remapgpu.steps.levels import LocateLevels, NewLevels
 from remapgpu.steps.vertical.columns import Search
-
-_LEAST_SURFACE_PRESSURE = 3e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +32,7 @@ class Route:
     """What says where the ground is, and perhaps the lid."""
     limit_dim: Hashable
     """If the limit is a coordinate's first and last level, that coordinate's axis."""
+    dry_mass: drymass.Rebuilt | drymass.Estimated | None
 
 
 class Candidates(NamedTuple):
@@ -52,6 +49,8 @@ class LevelPlanner:
         self._routes: dict[Dims, Route] = {}
         self._inputs: dict[tuple[Hashable, ...], tuple[Auxiliary, ...]] = {}
         self._searches: dict[tuple[Hashable, ...], Derived] = {}
+        self.warnings: dict[str, None] = {}
+        """What the user must be told about the steps that were added, each thing once."""
 
     def level_axis(self, key: Hashable) -> Hashable | None:
         axes = [dim for dim in self._variables[key].dims if dim in self._vertical.axes]
@@ -90,6 +89,10 @@ class LevelPlanner:
         field.new_axes[dim] = NewAxis(self._levels.name, len(self._levels.values))
         field.recorded["remap_vertical_method"] = method
         field.may_gain_gaps = True
+        if route.dry_mass:
+            field.recorded[drymass.ATTRIBUTE] = route.dry_mass.record
+        if isinstance(route.dry_mass, drymass.Estimated):
+            self.warnings[route.dry_mass.warning] = None
 
     def _places(self, route: Route, inputs: tuple[Auxiliary, ...], field_dims: Dims, dim: Hashable) -> Derived:
         used = {dim, COLUMNS}.union(*(each.dims for each in inputs))
@@ -105,16 +108,16 @@ class LevelPlanner:
         return self._searches[key]
 
     def _search_inputs(self, route: Route, dim: Hashable, horizontal: Horizontal) -> tuple[Auxiliary, ...]:
-        key = dim, horizontal, route.coordinate, route.limit
+        key = dim, horizontal, route.coordinate, route.limit, route.dry_mass and route.dry_mass.record
         if key not in self._inputs:
             stride = -1 if route.is_reversed else 1
-            inputs = [self._operand(term, horizontal, dim, stride) for term in route.coordinate.terms]
+            inputs = self._coordinate_terms(route, dim, horizontal, stride)
             if route.limit:
                 inputs.append(self._operand(route.limit, horizontal, dim, self._ends(route.limit_dim)))
             self._inputs[key] = tuple(inputs)
         return self._inputs[key]
 
-    def _ground(self, below: underground.Needs, dim: Hashable, horizontal: Horizontal) -> tuple[Operand, ...]:
+    def _ground(self, below: underground.Needs, dim: Hashable, horizontal: Horizontal) -> tuple[Auxiliary, ...]:
         """The arguments of `ecmwf.Ground.under`."""
         own_dim = self.level_axis(below.temperature)
         route = self._route(below.temperature, own_dim)
@@ -123,8 +126,18 @@ class LevelPlanner:
             self._operand(Term(below.temperature), horizontal, dim, self._ends(own_dim)),
             self._operand(below.surface_pressure, horizontal, dim),
             self._operand(below.surface_height, horizontal, dim),
-            *(self._operand(term, horizontal, dim, stride) for term in route.coordinate.terms),
+            *self._coordinate_terms(route, dim, horizontal, stride),
         )
+
+    def _coordinate_terms(self, route: Route, dim: Hashable, horizontal: Horizontal, stride: int) -> list[Auxiliary]:
+        """The four terms of the coordinate on every `stride`th of its levels, standing at the field's axis `dim`."""
+        if not isinstance(rebuilt := route.dry_mass, drymass.Rebuilt):
+            return [self._operand(term, horizontal, dim, stride) for term in route.coordinate.terms]
+        inputs = tuple(self._operand(term, horizontal, dim) for term in rebuilt.terms)
+        dims = tuple(dict.fromkeys(each for operand in reversed(inputs) for each in operand.dims))
+        derivation = rebuilt.derivation(dims.index(dim), stride)
+        pressure = Derived(derivation, inputs, dims, frozenset([dim]), new_sizes={dim: len(derivation.places)})
+        return [pressure, *(self._operand(term, horizontal, dim) for term in (Term(), ZERO, ZERO))]
 
     def _ends(self, dim: Hashable) -> int:
         """The stride that takes the first and the last level alone."""
@@ -161,22 +174,28 @@ class LevelPlanner:
         coordinate = found.faces if method == "cell" else found.own or found.centres
         if coordinate is None:
             kind = self._levels.kind
+            if kind is ALTITUDE and (heights := self._variables.with_role(Role.HEIGHT_ABOVE_SURFACE)):
+                raise RemapError(
+                    f"z= is altitude above sea level, but {heights[0]!r} is height above the surface, and the data has "
+                    "no phis to add to it. Keep phis or z_mid, or pass z_reference= for heights above the surface."
+                )
             raise RemapError(
                 f"{kind.keyword}= needs the {kind.words} of {name!r} along {dim!r}, such as {kind.examples}, and the "
                 f"data has none on that grid. Remap a Dataset that holds it, name it with {kind.naming_keyword}=, or "
                 "drop the variable."
             )
-        if self._levels.may_be_hectopascals:
-            self._check_top(coordinate)
         limit, limit_dim = None, None
-        if found.faces and rises:
+        if found.faces and rises and found.faces.offset == ZERO:
             limit, limit_dim = self._vertical.term(found.faces.field.name, Quantity.HEIGHT), found.faces.dim
         elif self._levels.kind is ALTITUDE:
             limit = self._vertical.surface(Role.SURFACE_HEIGHT, dims)
+        elif rises and self._variables.has_role(coordinate.field.name, Role.HEIGHT_ABOVE_SURFACE):
+            limit = ZERO
         extrapolate = "nearest" if self._options.extrapolate == "ecmwf" else self._options.extrapolate
         search = Search(self._levels.values, rises, method, extrapolate, staggered=coordinate is found.centres)
         orders = self._vertical.orders
-        return Route(search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim)
+        dry_mass = drymass.plan(self._variables, self._vertical, coordinate, dims) if coordinate.is_dry else None
+        return Route(search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim, dry_mass)
 
     def _are_faces(self, faces: Hashable, centres: Hashable) -> bool:
         outer, inner = self._vertical.orders[faces], self._vertical.orders[centres]
@@ -193,12 +212,3 @@ class LevelPlanner:
                 "data has none. Remap the whole Dataset, or pass vertical_method='linear'."
             )
         return "linear"
-
-    def _check_top(self, coordinate: VerticalCoordinate) -> None:
-        """Only hybrid coefficients tell where the top is without a field being read."""
-        terms, variables = coordinate.terms[1:], self._variables
-        if not coordinate.is_hybrid or any(name is not None and variables[name].is_chunked for name, _ in terms):
-            return
-        b, a, unit = (factor * (1 if name is None else variables.read_numbers(name)) for name, factor in terms)
-        if self._levels.values.max() < np.min(a * np.min(unit) + b * _LEAST_SURFACE_PRESSURE):
-            raise RemapError(self._levels.about_hectopascals("are all above the model's top, so can only be in hPa"))

@@ -44,7 +44,7 @@ def find(variables: Variables, vertical: Vertical, key: Hashable) -> Needs | Non
             f"extrapolate='ecmwf' needs {lacking} for {variables.name_of(key)!r}, and the data has none on that grid. "
             "Add it to the Dataset, or pass extrapolate='nearest'."
         )
-    stated = variables[temperatures[0]].text("units") or "K"
+    stated = units.stated(variables[temperatures[0]].text("units")) or "K"
     if not re.fullmatch(r"k|kelvins?|deg(rees?)?[ _]?k", stated.lower()):
         raise RemapError(f"extrapolate='ecmwf' needs the temperature in K, not {stated!r}. Convert it first.")
     unit = 1.0 if is_temperature else vertical.term(key, units.Quantity.HEIGHT).factor

@@ -70,10 +70,6 @@ def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
             raise RemapError(f"The output {output} exists and is not a plain file. Choose another.")
 
 
-def require_absent(output: Path) -> None:
-    atomic.require_absent(output)
-
-
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino

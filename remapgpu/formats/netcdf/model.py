@@ -2,7 +2,6 @@
 
 import math
 import posixpath
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,9 +15,6 @@ Slab = tuple[slice, ...]
 Write = Callable[[Slab, np.ndarray], None]
 Sinks = dict[tuple[str, str], Write]
 """Where to write each remapped variable, by its group's path and its name."""
-
-LIBRARY = threading.RLock()
-"""Held while a group is planned."""
 
 _COPY_BYTES = 16 << 20
 

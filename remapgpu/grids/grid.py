@@ -11,7 +11,10 @@ from remapgpu.grids import names, sphere
 from remapgpu.grids.meshes.mesh import Elements, Mesh
 from remapgpu.grids.meshes.numbering import number_shared_nodes
 from remapgpu.grids.quadrature import Quadrature
-from remapgpu.runtime import cache, threads
+from remapgpu.runtime import cache, memory, threads
+
+# Three coordinates, and the column's place in the table of nodes.
+_BYTES_A_POSITION = 28
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,6 +124,7 @@ class Grid:
 
     def positions(self) -> np.ndarray:
         """The position of each stored column, shaped (size, 3)."""
+        memory.require(self.size * _BYTES_A_POSITION, f"The grid {self.name}", "Use a job with more memory.")
         # The extra row takes the absent nodes.
         table, positions = self.table(), np.empty((self.size + 1, 3))
         if self.stored_size is not None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.runtime import cache
-from remapgpu.weights import identity
+from remapgpu.weights import identity, sizes
 from remapgpu.weights.methods import Method
 from remapgpu.weights.model import Weights
 
@@ -26,8 +26,13 @@ class Recipe:
     def n_source(self) -> int:
         return self.source.size
 
+    def require_room(self) -> None:
+        """Raise TooLargeError at once if the weights can't be built in the memory that there is."""
+        sizes.require_room(self.source, self.target, self.method)
+
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
+        self.require_room()
         if (columns := identity.same_columns(self.source, self.target)) is not None:
             return identity.copying(self.source, self.target, columns, dtype)
         return self.method.build(self.source, self.target, dtype)

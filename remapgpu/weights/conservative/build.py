@@ -22,7 +22,7 @@ from remapgpu.weights.model import ABSENT, Operation, Weights
 
 Part = TypeVar("Part")
 
-_QUADS_A_SPAN = 1 << 15
+QUADS_A_SPAN = 1 << 15
 _MOST_SUB_CELLS = 36
 # Less of a cell than this outside the mesh is rounding.
 _UNCOVERED = 1e-9
@@ -33,7 +33,7 @@ def conservative(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     graticule = Graticule.of(cells)
     graticule.check_size()
     # The product also adds up the parts of each shared node.
-    matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, _side(grid, cells))
+    matrix = graticule.boxes_to_cells() @ _areas_in_boxes(grid, graticule, quads_across(grid, cells))
     return from_areas(matrix, cells, dtype)
 
 
@@ -80,7 +80,7 @@ def require_cells(target: Target) -> Rectilinear:
     )
 
 
-def _side(grid: Grid, cells: Rectilinear) -> int:
+def quads_across(grid: Grid, cells: Rectilinear) -> int:
     """How many quads an element is wide. Sub-cells are smaller than the target's cells, so no steps show."""
     rule = grid.quadrature
     if rule.kind == "cells":
@@ -107,7 +107,7 @@ def _areas_in_boxes(grid: Grid, graticule: Graticule, side: int) -> Any:
 
     # The empty part is for a target that misses the mesh.
     parts = [(csr_array((0, math.prod(graticule.shape))), np.empty(0, np.int32))]
-    parts += spans_in_reach(grid, graticule, max(_QUADS_A_SPAN // side**2, 1), measure)
+    parts += spans_in_reach(grid, graticule, max(QUADS_A_SPAN // side**2, 1), measure)
     columns = np.concatenate([part_columns for _, part_columns in parts])
     by_box = vstack([shared for shared, _ in parts], format="csr")
     del parts

@@ -82,6 +82,8 @@ class Converter:
             with open_input(request.input) as opened:
                 plan = plan_file(opened, request.settings)
                 plan.groups[0].attrs = plan.groups[0].attrs | {resuming.ATTRIBUTE: made_from}
+                for recipe in {task.recipe for group in plan.plans for task in group.plan.tasks}:
+                    recipe.require_room()
                 if not request.dry_run:
                     self._write(plan, request)
         except Exception as error:
@@ -96,7 +98,6 @@ class Converter:
         if plan.data_model not in classic.VERSIONS:
             from remapgpu.formats.netcdf.hdf5 import create
         work = [(group, piece) for group in plan.plans for piece in group.pieces()]
-        memory.require(max((piece.nbytes for _, piece in work), default=0), "One slab", "Choose a coarser target.")
         with atomic.whole_or_nothing(request.output, request.overwrite) as partial:
             with create(partial, plan.groups, plan.data_model) as sinks:
                 self._run_all(work, sinks, request.input)

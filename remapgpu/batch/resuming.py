@@ -5,7 +5,8 @@ The record is a global attribute that holds JSON: the input's identity, and each
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from numbers import Real
 from pathlib import Path
@@ -112,6 +113,11 @@ def _plain(value: Any) -> Any:
         return _plain(value.to_xarray())
     if is_dataclass(value):
         return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        return _plain(value.item())
+    if isinstance(value, Sized) and len(value) > _MOST_NUMBERS_SPELT_OUT:
+        with suppress(TypeError, ValueError):
+            return token(np.asarray(value, float))
     if isinstance(value, Iterable):
         items = [_plain(each) for each in (value.tolist() if hasattr(value, "tolist") else value)]
         return items if len(items) <= _MOST_NUMBERS_SPELT_OUT else token(items)

@@ -38,6 +38,7 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
 
     in_slabs = {task: None for task in on_host if not _is_at_hand(task, variables)}
     whole = [task for task in tasks if task not in in_slabs]
+    pieces.require_room(max((task.bytes_between_steps for task in on_host if task not in in_slabs), default=0))
     results: Results = dict(SlabRunner(read, {}, engine, plan.min_valid).run(whole))
     for task in in_slabs:
         results[task] = [dispatch.allocate(task.outputs[0].shape, dtype, np.empty(0)) for dtype in task.dtypes]

@@ -16,7 +16,7 @@ from dask.utils import parse_bytes
 
 from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import Array, as_array, device_of, is_on_device, module_of, to_host
-from remapgpu.execute import blocks
+from remapgpu.execute import blocks, pieces
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import targets
 from remapgpu.plan.model import Plan, Task
@@ -174,7 +174,8 @@ class _Graph:
         own = dict(zip(variable.dims, variable.data.chunks, strict=True)) if upstream.is_chunked(variable) else {}
         old = {dim: own.get(dim, (size,)) for dim, size in task.free_sizes.items()}
         rows = max(math.prod(task.free_sizes.values()), 1) * len(task.fields)
-        row_bytes = max(task.input_bytes // rows, task.result_bytes // rows, 1)
+        row_bytes = max(task.input_bytes // rows, task.result_bytes // rows, task.bytes_between_steps // rows, 1)
+        pieces.require_room(row_bytes)
         # A chunk that the user made this large already is theirs to keep.
         theirs = math.prod(map(max, own.values())) * variable.dtype.itemsize
         most = slab_shape([max(each) for each in old.values()], max(self._chunk_bytes, theirs) // row_bytes)

@@ -15,6 +15,7 @@ from remapgpu.execute import blocks
 from remapgpu.execute.blocks import Block
 from remapgpu.plan.model import Task
 from remapgpu.plan.operands import Auxiliary, Operand, aligned
+from remapgpu.runtime import memory
 from remapgpu.runtime.slabs import slab_shape
 from remapgpu.runtime.threads import spans
 
@@ -57,17 +58,27 @@ class Piece:
     nbytes: int
 
 
+def _most_bytes() -> int:
+    """The size of a slab that can be cut no finer without a loss of speed, or less in a job with little memory."""
+    return min(_MOST_BYTES, memory.total_bytes() // 8)
+
+
+def require_room(slab_bytes: int) -> None:
+    memory.require(slab_bytes, "The smallest piece of this job", "Choose a coarser target, or fewer levels.")
+
+
 def cut(task: Task, dims: Sequence[Hashable], chunk_lengths: Mapping[Hashable, int] | None = None) -> CutTask:
     """Cut along `dims`, the first before the others. `chunk_lengths` are those of a compressed input's chunks."""
-    shape = [task.sizes[dim] for dim in dims]
-    row_bytes = max((task.input_bytes + task.result_bytes) // max(math.prod(shape), 1), 1)
+    shape, most_bytes = [task.sizes[dim] for dim in dims], _most_bytes()
+    total_bytes = max(task.input_bytes + task.result_bytes, task.bytes_between_steps)
+    row_bytes = max(total_bytes // max(math.prod(shape), 1), 1)
     if task.shares_work:
         # A wind is cut as a scalar is, so that it can share the scalars' search of the columns.
         spread, counted_bytes = 1, max(row_bytes // len(task.fields), 1)
     else:
         # A wind is remapped as three Cartesian components, which take memory and vector lanes of their own.
         spread, counted_bytes = 3 if len(task.fields) == 2 else 1, row_bytes
-    rows = max(_USUAL_BYTES // counted_bytes, min(_ROWS_A_VECTOR // spread, _MOST_BYTES // 2 // counted_bytes))
+    rows = max(_USUAL_BYTES // counted_bytes, min(_ROWS_A_VECTOR // spread, most_bytes // 2 // counted_bytes))
     lengths = slab_shape(shape, rows)
     if chunk_lengths:
         # A chunk that two slabs share is decoded twice.
@@ -75,8 +86,10 @@ def cut(task: Task, dims: Sequence[Hashable], chunk_lengths: Mapping[Hashable, i
         whole_chunks = [
             min(max(n // step, 1) * step, size) for n, step, size in zip(lengths, steps, shape, strict=True)
         ]
-        lengths = slab_shape(whole_chunks, _MOST_BYTES // spread // counted_bytes)
-    return CutTask(task, dict(zip(dims, lengths, strict=True)), row_bytes * math.prod(lengths))
+        lengths = slab_shape(whole_chunks, most_bytes // spread // counted_bytes)
+    slab_bytes = row_bytes * math.prod(lengths)
+    require_room(slab_bytes)
+    return CutTask(task, dict(zip(dims, lengths, strict=True)), slab_bytes)
 
 
 def pieces(cut_tasks: Sequence[CutTask]) -> Iterator[Piece]:
@@ -94,7 +107,7 @@ def pieces(cut_tasks: Sequence[CutTask]) -> Iterator[Piece]:
 
 def _packs(members: list[CutTask]) -> Iterator[list[CutTask]]:
     """Tasks that share work stay in one piece. But a piece runs on one thread, so even that has a limit."""
-    yield from _up_to(2 * _MOST_BYTES, [each for each in members if each.task.shares_work])
+    yield from _up_to(2 * _most_bytes(), [each for each in members if each.task.shares_work])
     yield from _up_to(_USUAL_BYTES, [each for each in members if not each.task.shares_work])
 
 

@@ -85,6 +85,15 @@ class Task:
         return sum(math.prod(output.shape) * output.dtype.itemsize for output in self.outputs)
 
     @cached_property
+    def bytes_between_steps(self) -> int:
+        """What a field takes on its new levels and its old columns, with the places of those levels in each column.
+
+        With many levels and few targets, this is far more than its input and its result.
+        """
+        lengths = dict(enumerate(self.sizes.values())) | dict(self.steps.new_lengths)
+        return 8 * math.prod(lengths.values()) if self.steps.new_lengths else 0
+
+    @cached_property
     def dtypes(self) -> tuple[np.dtype, ...]:
         return tuple(output.dtype for output in self.outputs)
 

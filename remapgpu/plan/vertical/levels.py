@@ -1,6 +1,7 @@
 """The levels that were asked for."""
 
 import re
+import reprlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from remapgpu.discover.vertical.coordinates import KINDS, PRESSURE, LevelKind
 from remapgpu.discover.vertical.units import required_factor, stated
 from remapgpu.errors import RemapError
+from remapgpu.runtime import memory
 
 _WITH_UNITS = re.compile(r"(.*[\d.])\s*([A-Za-z]*)")
 _ATTRIBUTES = {
@@ -17,6 +19,7 @@ _ATTRIBUTES = {
     "z": {"long_name": "altitude", "standard_name": "altitude", "units": "m", "positive": "up"},
     "z_reference": {"long_name": "terrain-following reference height", "units": "m", "positive": "up"},
 }
+_BYTES_A_LISTED_LEVEL = 48
 _MOST_HECTOPASCALS = 1100
 
 
@@ -31,12 +34,12 @@ class Levels:
     def of(cls, name: str, given: ArrayLike) -> "Levels":
         values, are_bare = _in_si_units(name, given)
         if values.ndim != 1 or not values.size or not np.isfinite(values).all():
-            raise RemapError(f"{name}= takes a flat list of one or more finite numbers, not {given!r}.")
+            raise RemapError(f"{name}= takes a flat list of one or more finite numbers, not {reprlib.repr(given)}.")
         if name == "plev" and values.min() <= 0:
             raise RemapError(f"plev= takes pressures above zero, not {values.min():g}.")
         if name == "plev" and are_bare.any() and (bare := values[are_bare]).max() <= _MOST_HECTOPASCALS:
             raise RemapError(
-                f"plev= is in Pa, but the levels {', '.join(f'{each:g}' for each in bare)} could be meant as hPa. "
+                f"plev= is in Pa, but the levels {', '.join(f'{each:g}' for each in bare[:50])} could be meant as hPa. "
                 f"Give their units, as in '{bare[0]:g}hPa' or '{bare[0]:g}Pa', or multiply hPa by 100."
             )
         return cls(name, values)
@@ -53,9 +56,22 @@ class Levels:
         return xr.Variable(self.name, self.values.copy(), _ATTRIBUTES[self.name] | {"axis": "Z"}, {"_FillValue": None})
 
 
+def _is_plain_numbers(given: ArrayLike) -> bool:
+    if isinstance(given, list | tuple | range):
+        return set(map(type, given)) <= {int, float, np.float64, np.int64}
+    return isinstance(given, np.ndarray | xr.DataArray) and given.dtype.kind in "fiu" and not np.ma.is_masked(given)
+
+
 def _in_si_units(name: str, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """From numbers, text such as "850hPa", or an array with units; and which of them had no units."""
     common = getattr(given, "units", None)
+    if isinstance(given, range):
+        memory.require(len(given) * _BYTES_A_LISTED_LEVEL, f"A list of {len(given):,} levels", "Choose fewer.")
+    if _is_plain_numbers(given):
+        # A slip in a range can give millions, which the loop below would take many seconds over.
+        factor = required_factor(common, KINDS[name].quantity, f"{name}=")
+        values = np.atleast_1d(np.asarray(given, float)) * factor
+        return values, np.full(values.shape, not stated(common))
     items = np.atleast_1d(np.ma.filled(given, np.nan) if np.ma.is_masked(given) else np.asarray(given, object))
     values, are_bare = np.empty(items.shape), np.empty(items.shape, bool)
     for index, item in np.ndenumerate(items):

@@ -1,8 +1,10 @@
 """remapgpu and xarray never call netCDF-C or HDF5 at the same time."""
 
 import pickle
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import h5py
 import netCDF4
@@ -12,6 +14,7 @@ import xarray as xr
 from xarray.backends import locks
 
 import remapgpu
+from remapgpu.runtime import upstream_locks
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
 from tests.files.histories import assert_matches_accessor, history, write
 from tests.support import ROOT
@@ -25,6 +28,23 @@ def test_xarray_waits_while_we_hold_the_lock(tmp_path):
             with pytest.raises(TimeoutError):
                 reading.result(0.2)
         assert reading.result(20).shape == (3, 488)
+
+
+@pytest.mark.parametrize("writes", [False, True], ids=["open_dataset", "to_netcdf"])
+def test_xarray_touches_a_file_only_in_its_turn(tmp_path, writes):
+    """This fails if xarray gains a method that calls the library with no lock, or renames one that we know."""
+    path, unguarded, guarded = write(tmp_path / "in.nc", format="NETCDF4"), set(), set()
+    acquire = xr.backends.NetCDF4DataStore._acquire
+
+    def watched(store, *arguments):
+        is_guarded = LIBRARY_LOCK._owner._is_owned() or locks.HDF5_LOCK.locked()
+        (guarded if is_guarded else unguarded).add(sys._getframe(2).f_code.co_name)
+        return acquire(store, *arguments)
+
+    with mock.patch.object(xr.backends.NetCDF4DataStore, "_acquire", watched):
+        write(path, format="NETCDF4") if writes else xr.load_dataset(path)
+    assert guarded and not unguarded
+    assert all(hasattr(xr.backends.NetCDF4DataStore, name) for name in upstream_locks._UNLOCKED_METHODS)
 
 
 def test_a_worker_gets_its_own_lock():
@@ -63,6 +83,7 @@ def test_files_are_converted_while_xarray_reads_in_another_thread(tmp_path):
     def keep_reading(dataset):
         while not done.is_set():
             np.testing.assert_array_equal(dataset["T"].values, history()["T"].values)
+            xr.open_dataset(other).close()
 
     with xr.open_dataset(other, cache=False) as dataset, ThreadPoolExecutor(1) as pool:
         reading = pool.submit(keep_reading, dataset)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from remapgpu.batch.conversion import Converter, Outcome, Request, explain
+from remapgpu.batch.conversion import Converter, FileRequest, Outcome, explain
 from remapgpu.errors import RemapError
 from remapgpu.formats import atomic
 
@@ -22,7 +22,7 @@ _stopping: defaultdict[str, threading.Event] = defaultdict(threading.Event)
 _running: Counter[str] = Counter()
 
 
-def convert_all(requests: Sequence[Request], address: str) -> Generator[Outcome, None, None]:
+def convert_all(requests: Sequence[FileRequest], address: str) -> Generator[Outcome, None, None]:
     """If this is closed early, it returns only when no worker is writing for it any more."""
     try:
         import distributed
@@ -67,7 +67,7 @@ def _stop_on_worker(batch: str) -> int:
         return _running[batch]
 
 
-def _convert_on_worker(request: Request, batch: str) -> Outcome:
+def _convert_on_worker(request: FileRequest, batch: str) -> Outcome:
     with _lock:
         _running[batch] += 1
         stopping = _stopping[batch]

@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Request:
+class FileRequest:
     input: Path
     output: Path
     settings: Settings
@@ -63,7 +63,7 @@ class Converter:
         self._seen: set[str] = set()
         self._room, self._held = threading.Condition(), 0
 
-    def convert_all(self, requests: Sequence[Request]) -> Generator[Outcome, None, None]:
+    def convert_all(self, requests: Sequence[FileRequest]) -> Generator[Outcome, None, None]:
         """The outcomes in the order that they come. Closing this early stops the conversions."""
         self._unfinished = len(requests)
         try:
@@ -74,7 +74,7 @@ class Converter:
             self._stopping.set()
             self._pool.shutdown(cancel_futures=True)
 
-    def convert(self, request: Request) -> Outcome:
+    def convert(self, request: FileRequest) -> Outcome:
         """One bad file never stops a batch, so every failure is an outcome."""
         start = time.perf_counter()
         try:
@@ -93,7 +93,7 @@ class Converter:
             request.input, request.output, status, plan.summary, tuple(plan.notes), time.perf_counter() - start
         )
 
-    def _write(self, plan: FilePlan, request: Request) -> None:
+    def _write(self, plan: FilePlan, request: FileRequest) -> None:
         create = classic.create
         if plan.data_model not in classic.VERSIONS:
             from remapgpu.formats.netcdf.hdf5 import create

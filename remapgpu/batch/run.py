@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from remapgpu.batch import cluster, paths, resuming
-from remapgpu.batch.conversion import Converter, Outcome, Request, explain
+from remapgpu.batch.conversion import Converter, FileRequest, Outcome, explain
 from remapgpu.batch.paths import PathLike
 from remapgpu.batch.settings import Settings, check_range, named_files, resolved
 from remapgpu.engines import choice
@@ -117,7 +117,7 @@ def convert(
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     pairs = paths.pair(found, output, named_files(keywords).values())
     recorded = resuming.recorded_options(settings)
-    requests = [Request(source, target, settings, overwrite, dry_run, recorded) for source, target in pairs]
+    requests = [FileRequest(source, target, settings, overwrite, dry_run, recorded) for source, target in pairs]
     outcomes = _run(requests, skip_existing, jobs or threads.count(), scheduler, observer or Observer())
     if failures := [one_line(f"{each.input}: {each.message}") for each in outcomes if each.status == "failed"]:
         raise ConversionError("\n".join([f"{len(failures)} of {len(outcomes)} files failed.", *failures]), outcomes)
@@ -129,7 +129,7 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _run(
-    requests: list[Request], skip_existing: bool, jobs: int, scheduler: str | None, observer: Observer
+    requests: list[FileRequest], skip_existing: bool, jobs: int, scheduler: str | None, observer: Observer
 ) -> list[Outcome]:
     if not requests[0].dry_run:
         atomic.clear_leftovers(request.output for request in requests)
@@ -150,7 +150,7 @@ def _run(
     return [outcomes[request.input] for request in requests]
 
 
-def _settled(request: Request, skip_existing: bool) -> Outcome | None:
+def _settled(request: FileRequest, skip_existing: bool) -> Outcome | None:
     """The outcome of a file whose output is in the way, or None if the file is to be converted."""
     source, output = request.input, request.output
     if not os.path.lexists(output):

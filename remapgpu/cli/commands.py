@@ -83,7 +83,8 @@ def convert(
 
     with Report(quiet) as report:
         batch.convert(
-            *(inputs, output),
+            inputs,
+            output,
             points=points,
             vars=flags.names(",".join(variables)) if variables else None,
             exclude=flags.names(",".join(exclude or [])),

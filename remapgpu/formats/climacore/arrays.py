@@ -28,7 +28,7 @@ _VALUES_A_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
-class Stored:
+class FieldArray:
     """A field's array in the file."""
 
     manager: CachingFileManager
@@ -36,7 +36,9 @@ class Stored:
     axes: str
 
     @classmethod
-    def checked(cls, manager: CachingFileManager, field: Record, sizes: dict[str, int], components: int) -> "Stored":
+    def checked(
+        cls, manager: CachingFileManager, field: Record, sizes: dict[str, int], components: int
+    ) -> "FieldArray":
         layout = field.choice("data_layout", _LAYOUTS)
         axes = layout.removeprefix("Data")[::-1]
         lengths = {_LETTERS[dim]: size for dim, size in sizes.items()} | {"F": components}

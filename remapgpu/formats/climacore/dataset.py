@@ -13,7 +13,7 @@ from xarray.backends import CachingFileManager
 from remapgpu.errors import RemapError
 from remapgpu.formats import opening
 from remapgpu.formats.climacore import vectors
-from remapgpu.formats.climacore.arrays import Stored, lazy_variable
+from remapgpu.formats.climacore.arrays import FieldArray, lazy_variable
 from remapgpu.formats.climacore.backend import VERSION_ATTRIBUTE
 from remapgpu.formats.climacore.eltypes import Part, parts_of
 from remapgpu.formats.climacore.records import Record, plain
@@ -121,7 +121,7 @@ def _variables(
     manager: CachingFileManager, name: str, field: Record, space: Space, raw_components: bool
 ) -> Iterator[tuple[str, xr.Variable]]:
     parts = _parts(field)
-    stored = Stored.checked(manager, field, space.sizes, sum(part.size for part in parts))
+    stored = FieldArray.checked(manager, field, space.sizes, sum(part.size for part in parts))
     active, first = space.horizontal.active if space.horizontal else None, 0
     for part in parts:
         path = ".".join((name, *part.path))

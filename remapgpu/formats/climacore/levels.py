@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 
-from remapgpu.formats.climacore.arrays import Stored, lazy_variable
+from remapgpu.formats.climacore.arrays import FieldArray, lazy_variable
 from remapgpu.formats.climacore.horizontal import read_interval
 from remapgpu.formats.climacore.records import Record
 from remapgpu.runtime import cache
@@ -21,7 +21,7 @@ class Levels:
     reference: np.ndarray
     decay: np.ndarray
     dtype: np.dtype
-    surface: Stored | None = None
+    surface: FieldArray | None = None
     deep: bool = False
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from xarray.backends import CachingFileManager
 
-from remapgpu.formats.climacore.arrays import Stored
+from remapgpu.formats.climacore.arrays import FieldArray
 from remapgpu.formats.climacore.horizontal import GRID_TYPES, Horizontal, read_horizontal
 from remapgpu.formats.climacore.levels import CENTRES, FACES, Levels, read_column, read_decay
 from remapgpu.formats.climacore.records import Record
@@ -69,7 +69,9 @@ class Spaces:
         levels = replace(levels, deep="deep" in grid and bool(grid.number("deep")))
         if "hypsography_type" in grid and grid.text("hypsography_type") != "Flat":
             decay = read_decay(grid, levels.reference)
-            surface = Stored.checked(self._manager, grid.link("hypsography_surface", "fields", "Field"), base.sizes, 1)
+            surface = FieldArray.checked(
+                self._manager, grid.link("hypsography_surface", "fields", "Field"), base.sizes, 1
+            )
             levels = replace(levels, decay=decay, surface=surface)
         return replace(base, levels=levels)
 

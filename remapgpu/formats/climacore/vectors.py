@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import legendre
 
-from remapgpu.formats.climacore.arrays import Blocks, Stored
+from remapgpu.formats.climacore.arrays import Blocks, FieldArray
 from remapgpu.formats.climacore.eltypes import Axis, Basis, Part
 from remapgpu.formats.climacore.spaces import Space
 
@@ -106,7 +106,7 @@ def _stored_indices(axes: tuple[Axis, ...]) -> Iterator[tuple[int, ...]]:
 
 
 def _local_block(
-    stored: Stored,
+    stored: FieldArray,
     first: int,
     axes: tuple[Axis, ...],
     space: Space,
@@ -127,7 +127,7 @@ def _local_block(
     return total
 
 
-def local_components(stored: Stored, first: int, part: Part, space: Space) -> dict[str, Blocks]:
+def local_components(stored: FieldArray, first: int, part: Part, space: Space) -> dict[str, Blocks]:
     """By name, such as "east" or "up_north", for the part whose numbers start at the component `first`."""
     on_sphere = bool(space.horizontal and space.horizontal.mesh.radius)
 
@@ -144,7 +144,7 @@ def local_components(stored: Stored, first: int, part: Part, space: Space) -> di
     }
 
 
-def stored_components(stored: Stored, first: int, part: Part) -> dict[str, Blocks]:
+def stored_components(stored: FieldArray, first: int, part: Part) -> dict[str, Blocks]:
     """By ClimaCore's names, such as "u₁". A scalar's name is empty."""
     return {
         "_".join(_NAMES[axis.basis][k] for axis, k in zip(part.axes, indices, strict=True)): partial(

@@ -55,7 +55,8 @@ def obstacle(groups: list[Group], data_model: str) -> str | None:
             return f"{name} is of type {'string' if variable.dtype == object else variable.dtype}"
         if root.unlimited & set(variable.dims[1:]):
             return f"the unlimited axis is not the first of {name}"
-    for owner, attrs in ("", root.attrs), *((name, each.attrs) for name, each in root.variables.items()):
+    attrs_by_owner = {"": root.attrs} | {name: each.attrs for name, each in root.variables.items()}
+    for owner, attrs in attrs_by_owner.items():
         for name, value in attrs.items():
             if attribute_values(value, "i8" in types).dtype.str[1:] not in types:
                 kind = np.asarray(value).dtype

@@ -50,7 +50,7 @@ def test_raw_components_and_dropping():
 
 
 def test_opening_reads_no_field(monkeypatch):
-    monkeypatch.setattr(arrays.Stored, "read", lambda *_: pytest.fail("a field was read"))
+    monkeypatch.setattr(arrays.FieldArray, "read", lambda *_: pytest.fail("a field was read"))
     assert opened(DEEP, chunks={})["Y.c.ρ"].chunks == ((54,), (4,), (4,), (6,))
     assert opened(DEEP)["Y.c.uₕ.east"].isel(elem=3).shape == (4, 4, 6)
 

@@ -33,12 +33,13 @@ class RemapAccessor(Generic[Labeled]):
         self._data: Labeled = data
 
     def to_grid(self, grid: Any = None, **keywords: Any) -> Labeled:
-        """Remap to a latitude-longitude grid.
+        """Remap to a latitude-longitude grid, a model's own grid, HEALPix or a mesh.
 
         Parameters
         ----------
-        grid : float, (int, int) or Dataset, optional
-            The width of a cell in degrees, (nlat, nlon), or any Dataset with lat and lon.
+        grid : float, (int, int), str, path, Dataset or grid, optional
+            The width of a cell in degrees; (nlat, nlon); a name such as "ne30pg2", "F128" or "healpix:8"; a grid
+            file; or a Dataset on any grid, whose names the result then takes.
             By default the resolution follows the source: 1 degree for ne30, 0.25 for ne120.
         lat, lon : array_like, optional
             The axes, in degrees, in place of `grid`: regional, Gaussian, descending or from -180.
@@ -69,7 +70,7 @@ class RemapAccessor(Generic[Labeled]):
 
         Returns
         -------
-        The same kind of object, on the same kind of array, with (lat, lon) where the horizontal axes stood.
+        The same kind of object, on the same kind of array, with the target's axes where the source's stood.
 
         Examples
         --------
@@ -78,6 +79,8 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_grid(lat=np.arange(30, 60), lon=np.arange(-20, 40))
         >>> box.remap.to_grid(x=np.linspace(0, 1e4, 101), y=np.linspace(0, 5e3, 51))
         >>> ds.remap.to_grid((90, 180), method="conservative", min_valid=0.9)
+        >>> ds.remap.to_grid("healpix:5")
+        >>> ds.remap.to_grid(2).remap.to_grid(ds)
         >>> ds.remap.to_grid(backend="cuda")
         >>> without_coordinates.remap.to_grid(source="ne30pg2")
         >>> ds.remap.to_grid(weights="map_ne30np4_to_180x360.nc")

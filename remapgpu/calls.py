@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from remapgpu.discover.horizontal import find
+from remapgpu.discover.horizontal import sources
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
 from remapgpu.execute import datasets
@@ -29,7 +29,7 @@ def explained(data: xr.Dataset | xr.DataArray, keywords: Mapping[str, Any], to_p
 def grids_in(data: xr.Dataset | xr.DataArray) -> Explanation:
     """For a repr, which should tell of a fault and not raise it."""
     try:
-        return Explanation(tuple(explain.grids(find.find(datasets.variables_of(data)))))
+        return Explanation(tuple(explain.grids(sources.find(datasets.variables_of(data)))))
     except RemapError as error:
         return Explanation((("Grid", f"none was found. {error}"),))
 

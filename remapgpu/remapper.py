@@ -108,7 +108,8 @@ class Remapper:
         Parameters
         ----------
         array
-            Values in the column order of the data that the Remapper was built from.
+            Values in the column order of the data that the Remapper was built from. A source with several axes,
+            such as (lat, lon), may keep them apart if they come last.
         axis
             The axis of the columns. The target's axes take its place.
         out
@@ -126,6 +127,9 @@ class Remapper:
                 warnings.warn(packing.FOREIGN_FILL, stacklevel=2)
             array = packing.decoded(array.variable).data
         values = as_array(array)
+        axes = self._planner.horizontals[0].shape
+        if axis == -1 and len(axes) > 1 and values.shape[-len(axes) :] == axes:
+            values = values.reshape(*values.shape[: -len(axes)], self.source.size)
         if not -values.ndim <= axis < values.ndim:
             raise RemapError(f"An array of shape {values.shape} has no horizontal axis {axis}. Pass the columns' axis.")
         if out is not None and not (is_on_device(out) or hasattr(out, "__array_interface__")):

@@ -7,14 +7,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
-from remapgpu.discover.horizontal.coordinates import named
-from remapgpu.discover.models.table import Role
-from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
-from remapgpu.formats import opening
 from remapgpu.formats.netcdf.model import Group
+from remapgpu.plan import targets
 from remapgpu.plan.options import check_choice
 from remapgpu.plan.planner import Request
 
@@ -69,21 +64,7 @@ def named_files(keywords: Mapping[str, Any]) -> dict[str, Path]:
 
 
 def resolved(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords as a Remapper takes them."""
-    grid = keywords.get("grid")
-    target = {"grid": _read_target(Path(grid).expanduser())} if isinstance(grid, str | os.PathLike) else {}
-    return {**keywords, **named_files(keywords), **target}
-
-
-def _read_target(path: Path) -> xr.Dataset:
-    """The axes of a lat-lon file with their bounds, and none of its fields."""
-    try:
-        with opening.dataset(path, decode_times=False, decode_timedelta=False) as file:
-            axes = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in named(Variables.of(file), role)[:1]]
-            bounds = [file[name].attrs.get("bounds") for name in axes]
-            return file[[k for k in file.variables if k in bounds or str(k).startswith(tuple(map(str, axes)))]].load()
-    except OSError as error:
-        raise RemapError(
-            f"The target {str(path)!r} can't be read ({error.strerror}). "
-            "Give degrees, such as 0.5; a shape, such as 180x360; or a netCDF file with lat and lon."
-        ) from None
+    """The keywords as a Remapper takes them. A target that is a name or a file is checked before any input is read."""
+    if isinstance(grid := keywords.get("grid"), str | os.PathLike):
+        targets.read(grid)
+    return {**keywords, **named_files(keywords)}

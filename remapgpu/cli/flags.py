@@ -69,7 +69,10 @@ class Flag:
 _LIST = "A,B,...|FIRST:LAST:STEP"
 TARGET = {
     "grid": Flag(
-        "DEGREES|NLATxNLON|FILE", "The target: 0.5, 180x360 or a lat-lon file. By default it matches the source.", _grid
+        "DEGREES|NLATxNLON|NAME|FILE",
+        "The target: 0.5, 180x360, ne30pg2, F128, healpix:8 or a file on any grid. "
+        "By default, lat-lon to match the source.",
+        _grid,
     ),
     "lat": Flag(_LIST, "Target latitudes, in place of --grid.", _numbers),
     "lon": Flag(_LIST, "Target longitudes.", _numbers),

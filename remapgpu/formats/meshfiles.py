@@ -1,7 +1,7 @@
 """Meshes of polygons as SCRIP, ESMF, UGRID and MPAS files describe them."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,29 @@ class MeshFile:
     """What data on this mesh calls its axes, or would do well to."""
     describing: frozenset[Hashable]
     """The variables that the mesh was read from."""
+
+
+_IN_SCRIP = "grid_center_lat", "grid_center_lon", "grid_corner_lat", "grid_corner_lon", "grid_imask", "grid_dims"
+_IN_ESMF = "nodeCoords", "elementConn", "numElementConn", "centerCoords", "elementMask", "origGridDims"
+_IN_MPAS = "verticesOnCell", "nEdgesOnCell", "latVertex", "lonVertex", "latCell", "lonCell"
+
+
+def needed(attributes: Mapping[Hashable, Mapping[Hashable, object]], grid_files: bool = True) -> list[Hashable]:
+    """The variables that `read_mesh` would read, from each variable's attributes.
+
+    Without `grid_files`, only those of the meshes that come in one file with their data: UGRID's and MPAS's.
+    """
+    names: list[Hashable] = [*_IN_SCRIP, *_IN_ESMF] if grid_files else []
+    names += _IN_MPAS if _IN_MPAS[0] in attributes else ()
+    for name, stated in attributes.items():
+        if _is_topology(stated):
+            parts = (stated.get(key) for key in ("face_node_connectivity", "node_coordinates", "face_coordinates"))
+            names += [name, *" ".join(map(str, parts)).split()]
+    return [name for name in names if name in attributes]
+
+
+def _is_topology(attributes: Mapping[Hashable, object]) -> bool:
+    return str(attributes.get("cf_role")) == "mesh_topology" and "face_node_connectivity" in attributes
 
 
 def read_mesh(variables: Variables) -> MeshFile | None:
@@ -93,8 +116,7 @@ def _vertex_numbers(variable: xr.Variable, first: int, counts: xr.Variable | Non
 def _scrip(variables: Variables) -> MeshFile | None:
     if "grid_corner_lat" not in variables:
         return None
-    names = "grid_center_lat", "grid_center_lon", "grid_corner_lat", "grid_corner_lon"
-    angles = _need(variables, "SCRIP", *names)
+    angles = _need(variables, "SCRIP", *_IN_SCRIP[:4])
     lat, lon, lat_corners, lon_corners = (degrees(each, angles[0].attrs.get("units")) for each in angles)
     mask = _mask(variables.get("grid_imask"))
     # The fastest axis comes first.
@@ -106,7 +128,7 @@ def _scrip(variables: Variables) -> MeshFile | None:
         lat_corners, lon_corners = lat_corners.reshape(*shape, -1), lon_corners.reshape(*shape, -1)
     grid = from_corners(lat, lon, lat_corners, lon_corners, mask)
     dims = ("lat", "lon") if isinstance(grid, LatLon) else ("y", "x") if lat.ndim == 2 else ("ncol",)
-    return MeshFile(grid, dims, frozenset([*names, "grid_imask", "grid_area", "grid_dims"]))
+    return MeshFile(grid, dims, frozenset([*_IN_SCRIP, "grid_area"]))
 
 
 def _esmf(variables: Variables) -> MeshFile | None:
@@ -131,16 +153,11 @@ def _esmf(variables: Variables) -> MeshFile | None:
     if corners.shape[2:] == (4,) and corners.min() >= 0:
         grid = from_corners(grid.lat.reshape(shape), grid.lon.reshape(shape), lat[corners], lon[corners])
     dims = ("lat", "lon") if isinstance(grid, LatLon) else ("y", "x") if corners.ndim == 3 else ("ncol",)
-    names = "nodeCoords", "elementConn", "numElementConn", "centerCoords", "elementMask", "elementArea"
-    return MeshFile(grid, dims, frozenset(names))
+    return MeshFile(grid, dims, frozenset([*_IN_ESMF, "elementArea"]))
 
 
 def _ugrid(variables: Variables) -> MeshFile | None:
-    topologies = [
-        name
-        for name, each in variables.items()
-        if str(each.attrs.get("cf_role")) == "mesh_topology" and "face_node_connectivity" in each.attrs
-    ]
+    topologies = [name for name, each in variables.items() if _is_topology(each.attrs)]
     if not topologies:
         return None
     if len(topologies) > 1:
@@ -178,8 +195,7 @@ def _ugrid_angles(variables: Variables, names: object) -> tuple[np.ndarray, np.n
 def _mpas(variables: Variables) -> MeshFile | None:
     if "verticesOnCell" not in variables:
         return None
-    names = "verticesOnCell", "nEdgesOnCell", "latVertex", "lonVertex", "latCell", "lonCell"
-    connections, counts, *angles = _need(variables, "MPAS", *names)
+    connections, counts, *angles = _need(variables, "MPAS", *_IN_MPAS)
     vertex_lat, vertex_lon, lat, lon = (degrees(each, "radians") for each in angles)
     if not vertex_lat.any():
         raise GridError("The MPAS mesh is on a plane: its latVertex is 0 everywhere. Pass a mesh on the sphere.")

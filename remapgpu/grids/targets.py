@@ -140,6 +140,11 @@ def global_grid(resolution: Any) -> Rectilinear:
     """Centred cells, south to north and from 0E, from a width in degrees or from (nlat, nlon)."""
     nlat, nlon = _global_shape(resolution)
     check_size((nlat, nlon))
+    return global_axes(nlat, nlon)
+
+
+def global_axes(nlat: int, nlon: int) -> Rectilinear:
+    """The same of any size, for cutting a region from."""
     lat_edges, lon_edges = np.linspace(-90, 90, nlat + 1), np.linspace(0, 360, nlon + 1)
     lat, lon = (np.arange(nlat) + 0.5) * 180 / nlat - 90, (np.arange(nlon) + 0.5) * 360 / nlon
     return Rectilinear(lat, lon, _pairs(lat_edges), _pairs(lon_edges))

@@ -59,7 +59,7 @@ class _Builder:
             copied[dim] = "a variable that is copied lies along it"
 
         coordinates, cells = self._added_variables({*fields, *copied}, fields)
-        around = Surroundings(dropped, has_area="area" in cells)
+        around = Surroundings(dropped, has_area="area" in cells, grid_mapping=self._target.grid_mapping)
         planned = tuple(self._tasks(fields, around))
         outputs = {each.name: each for task in planned for each in task.outputs if each.name in fields}
         self._check_names(coordinates.keys() | set(self._target.dims), fields, copied)

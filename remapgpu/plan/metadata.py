@@ -25,6 +25,8 @@ class Surroundings(NamedTuple):
 
     dropped: Collection[Hashable]
     has_area: bool
+    grid_mapping: Hashable = None
+    """The name of the target's, if it has one."""
 
 
 def of_result(stored: Description, field: Field, around: Surroundings, keeps_range: bool) -> Metadata:
@@ -34,6 +36,10 @@ def of_result(stored: Description, field: Field, around: Surroundings, keeps_ran
     encoding = dict(decoded.encoding)
     if kept := [name for name in str(attrs.pop("coordinates", "")).split() if name not in around.dropped]:
         attrs["coordinates"] = " ".join(kept)
+    if around.grid_mapping is not None or stored.text("grid_mapping") in around.dropped:
+        encoding.pop("grid_mapping", None)
+        attrs.pop("grid_mapping", None)
+        attrs |= {} if around.grid_mapping is None else {"grid_mapping": around.grid_mapping}
     encoding.pop("cell_measures", None)
     # Only the cells' area has a counterpart on the target.
     if attrs.pop("cell_measures", None) and around.has_area:

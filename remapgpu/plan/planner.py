@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from remapgpu.discover.horizontal import find, maps, stated
+from remapgpu.discover.horizontal import maps, sources, stated
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.stated import SourceArgument
 from remapgpu.discover.schema import Schema
@@ -16,7 +16,6 @@ from remapgpu.errors import RemapError
 from remapgpu.formats.maps.read import read_map
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids.column import SingleColumn
-from remapgpu.grids.grid import Grid
 from remapgpu.plan import targets
 from remapgpu.plan.build import Selection, build
 from remapgpu.plan.model import Plan
@@ -55,7 +54,7 @@ class Request:
             return Planner(self.options, (_SINGLE_COLUMN,), LabeledTarget(SingleColumn(), (), {}))
         known = stated.read(self.options.source)
         return self._for_sources(
-            variables.remembered(("find", stated.token(known)), lambda: find.find(variables, known))
+            variables.remembered(("find", stated.token(known)), lambda: sources.find(variables, known))
         )
 
     def for_grid(self, grid: SourceArgument) -> "Planner":
@@ -64,14 +63,12 @@ class Request:
         if offline is None:
             return self._for_sources(horizontals)
         source = horizontals[0].source
-        assert isinstance(source, Grid)
         return Planner(
             self.options, _on_map(stated.as_variables(source), offline), targets.map_target(offline), offline
         )
 
     def _for_sources(self, horizontals: tuple[Horizontal, ...]) -> "Planner":
         source = horizontals[0].source
-        assert isinstance(source, Grid)
         make_target = targets.point_target if self.to_points else targets.grid_target
         return Planner(self.options, horizontals, make_target(source, **self.where))
 
@@ -131,7 +128,7 @@ class Planner:
             horizontals = self.horizontals
         else:
             question = "find again", stated.token(self.horizontals)
-            horizontals = variables.remembered(question, lambda: find.find_again(variables, self.horizontals))
+            horizontals = variables.remembered(question, lambda: sources.find_again(variables, self.horizontals))
         return self._plan(variables, horizontals, EVERYTHING)
 
     def _plan(self, variables: Variables, horizontals: tuple[Horizontal, ...], selection: Selection) -> Plan:

@@ -22,9 +22,9 @@ from remapgpu.steps.vectors import Turning
 
 
 def can_turn(members: list[Field]) -> bool:
-    """The nearest value is promised bit for bit, and on a plane east never turns."""
+    """The nearest value and the same grid's are promised bit for bit, and on a plane east never turns."""
     east, north = members[0], members[-1]
-    if any(each.recipe.method.picks for each in members) or not east.recipe.target.on_sphere:
+    if any(each.recipe.method.picks or each.recipe.copies for each in members) or not east.recipe.target.on_sphere:
         return False
     if east.recipe.token != north.recipe.token:
         raise RemapError(

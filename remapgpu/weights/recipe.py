@@ -30,6 +30,13 @@ class Recipe:
         """Raise TooLargeError at once if the weights can't be built in the memory that there is."""
         sizes.require_room(self.source, self.target, self.method)
 
+    @cached_property
+    def copies(self) -> bool:
+        """True if the target is the source's own grid, so that every value stays as it is."""
+        return cache.shared.get(
+            ("copies", self.token), lambda: identity.same_columns(self.source, self.target) is not None
+        )
+
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
         self.require_room()

@@ -180,9 +180,9 @@ def test_a_single_column_has_no_horizontal_axis(levels):
         column.remap.to_grid()
 
 
-def test_a_result_is_not_remapped_again():
+def test_a_result_is_not_remapped_again_without_a_target():
     with pytest.raises(GridError, match="already on a lat-lon grid"):
-        remapped(remapped(with_noise(cube(3))))
+        remapped(with_noise(cube(3))).remap.to_grid()
 
 
 @pytest.mark.parametrize(

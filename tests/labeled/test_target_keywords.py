@@ -51,9 +51,9 @@ def test_only_axes_and_bounds_are_taken_from_a_dataset(globe):
         {"latitude": ("latitude", [0, 10], {"bounds": "edges"}), "longitude": [5, 15]},
     )
     result = globe.remap.to_grid(like, method="spectral")
-    np.testing.assert_array_equal(result.lat_bnds, edges)
+    np.testing.assert_array_equal(result.latitude_bnds, edges)
     assert "other" not in result and "time" not in result.dims
-    assert_is_y22(result)
+    assert_is_y22(result.rename(latitude="lat", longitude="lon"))
 
 
 SITES = xr.DataArray([10.0, 20], {"site": ["a", "b"]})
@@ -85,7 +85,7 @@ def test_points_keep_their_axes(globe, lat, lon, dims):
         (lambda ds: ds.remap.to_grid(lat=[0]), "go together"),
         (lambda ds: ds.remap.to_grid(x=[0], y=[0]), "x= is no coordinate of the source"),
         (lambda ds: ds.remap.to_grid(xr.Dataset()), "no latitude"),
-        (lambda ds: ds.remap.to_grid(ds), "to_points"),
+        (lambda ds: ds.remap.to_grid(ds.isel(ncol=slice(9))), "to_points"),
         (lambda ds: ds.remap.to_points(), "need lat= and lon="),
         (lambda ds: ds.remap.to_points(lat=SITES, lon=SITES[::-1]), "different labels"),
         (lambda ds: flat().remap.to_grid(lat=[0], lon=[0]), "Pass x= and y="),

@@ -30,8 +30,8 @@ def no_coordinates(variables: Variables) -> GridError:
     lats, lons = named(variables, Role.LATITUDE), named(variables, Role.LONGITUDE)
     if lats and lons and len(variables[lats[0]].dims) == len(variables[lons[0]].dims) == 1:
         return GridError(
-            f"The data is already on a lat-lon grid: {lats[0]!r} and {lons[0]!r} are separate axes. "
-            "To change its resolution, use xarray's interp or coarsen."
+            f"The data is already on a lat-lon grid: {lats[0]!r} and {lons[0]!r} are separate axes. To remap that "
+            "grid, drop any axis of a model's columns. To remap those columns, pass source=."
         )
     if (dim := likeliest_axis(variables)) is None:
         return _no_horizontal_axis(variables)

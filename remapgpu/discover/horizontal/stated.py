@@ -4,17 +4,20 @@ import os
 
 import xarray as xr
 
-from remapgpu.discover.horizontal import coordinates
+from remapgpu.discover.horizontal import sources
 from remapgpu.discover.horizontal.axes import Horizontal
-from remapgpu.discover.horizontal.find import Stated, find
+from remapgpu.discover.horizontal.find import Stated
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import GridError
 from remapgpu.formats import gridfiles
 from remapgpu.grids import names
 from remapgpu.grids.grid import Grid
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.meshes.mesh import Mesh
+from remapgpu.grids.protocols import Source
 
-SourceArgument = str | os.PathLike[str] | Grid | Mesh | xr.Dataset | xr.DataArray
+SourceArgument = str | os.PathLike[str] | Grid | Mesh | LatLon | Polygons | xr.Dataset | xr.DataArray
 
 
 def read(source: SourceArgument | None, hints: tuple[Stated, ...] = ()) -> tuple[Stated, ...]:
@@ -23,6 +26,8 @@ def read(source: SourceArgument | None, hints: tuple[Stated, ...] = ()) -> tuple
         return ()
     if isinstance(source, Grid | Mesh) or (isinstance(source, str) and names.is_name(source)):
         return (source,)
+    if isinstance(source, LatLon | Polygons):
+        return (sources.of_cells(source),)
     if not isinstance(source, xr.Dataset | xr.DataArray | str | os.PathLike):
         raise GridError(
             f"source= must be a grid's name, a grid, a Dataset or a grid file's path, not {type(source).__name__}."
@@ -31,13 +36,13 @@ def read(source: SourceArgument | None, hints: tuple[Stated, ...] = ()) -> tuple
         if mesh := gridfiles.exodus_mesh(contents):
             return (mesh,)
         variables = Variables(contents)
-        if not coordinates.all_sets(variables):
+        if not sources.are_described(variables):
             raise GridError(
                 "source= holds neither a mesh nor the latitude and longitude of columns. Pass an Exodus, "
-                "SCRIP or ESMF mesh file, a HOMME template, or a model file with lat and lon."
+                "SCRIP, ESMF, UGRID or MPAS mesh file, a HOMME template, or a model file with lat and lon."
             )
         try:
-            return find(variables, hints)
+            return sources.find(variables, hints)
         except GridError as error:
             raise GridError(f"In source=: {error}") from None
 
@@ -48,7 +53,7 @@ def token(stated: tuple[Stated, ...]) -> tuple[str, ...]:
 
 def without_data(grid: SourceArgument, source: SourceArgument | None = None) -> tuple[Horizontal, ...]:
     """The sources of a Remapper that is built from a grid, its name or its file. Any `source` must agree with it."""
-    if not isinstance(grid, Grid | Mesh | str | os.PathLike):
+    if not isinstance(grid, Grid | Mesh | LatLon | Polygons | str | os.PathLike):
         raise GridError(f"A Remapper needs a Dataset, a DataArray or a grid, not {type(grid).__name__}.")
     hints, found = read(source), []
     for each in read(grid, hints):
@@ -56,12 +61,12 @@ def without_data(grid: SourceArgument, source: SourceArgument | None = None) -> 
             raise GridError("A mesh alone doesn't say what nodes it has. Pass the data, and it as source=.")
         if not isinstance(each, Horizontal):
             own = Grid.from_name(each) if isinstance(each, str) else each
-            each = find(as_variables(own), hints)[0] if hints else Horizontal(("ncol",), (own.size,), own)
+            each = sources.find(as_variables(own), hints)[0] if hints else Horizontal(("ncol",), (own.size,), own)
         found.append(each)
     return tuple(found)
 
 
-def as_variables(grid: Grid) -> Variables:
+def as_variables(grid: Source) -> Variables:
     """The coordinates that data on this grid would have."""
     north, east = (xr.Variable("ncol", values) for values in grid.coordinates())
-    return Variables({"lat": north, "lon": east} if grid.mesh.on_sphere else {"x": east, "y": north})
+    return Variables({"lat": north, "lon": east} if grid.on_sphere else {"x": east, "y": north})

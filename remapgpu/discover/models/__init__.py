@@ -4,14 +4,6 @@ Files rarely say which model wrote them, so all the tables apply to every file. 
 it to the table of the model that writes it.
 """
 
-from remapgpu.discover.models import cam, cf, clima, coupler, e3sm, eamxx, land
+from remapgpu.discover.models import cam, cf, clima, coupler, e3sm, eamxx, land, mpas
 
-TABLES = (
-    cf.CONVENTIONS,
-    cam.CONVENTIONS,
-    e3sm.CONVENTIONS,
-    eamxx.CONVENTIONS,
-    land.CONVENTIONS,
-    coupler.CONVENTIONS,
-    clima.CONVENTIONS,
-)
+TABLES = tuple(model.CONVENTIONS for model in (cf, cam, e3sm, eamxx, land, coupler, clima, mpas))

@@ -9,6 +9,7 @@ CONVENTIONS = Conventions(
         Role.LONGITUDE: (r"(.*_)?[cx]?long?(itude)?s?(2d)?(_.*)?",),
         Role.OUTLINE: (r".*(bnds|bounds|vertices|corner).*",),
         Role.CELL_AREA: ("area", "grid_area", "cell_area"),
+        Role.ROW_WEIGHT: ("gwt?", "w_stag", "nlon", "wnummax", "coslat"),
         Role.PRESSURE: ("plev", "pres", "pressure"),
         Role.DOUBTFUL_PRESSURE: ("p",),
         Role.ALTITUDE: ("zg?", "altitude"),

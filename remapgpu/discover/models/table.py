@@ -16,6 +16,7 @@ class Role(Enum):
     NOT_A_GRID_COORDINATE = "named like a latitude or a longitude, but not the grid's"
     OUTLINE = "the corners or edges of cells"
     CELL_AREA = "cell area"
+    ROW_WEIGHT = "the weight or the length of each row of a lat-lon grid"
     PRESSURE = "pressure on levels"
     DOUBTFUL_PRESSURE = "pressure, if nothing else is"
     ALTITUDE = "altitude of levels"

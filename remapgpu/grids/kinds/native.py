@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from remapgpu.grids.frames import PoleMeridians
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.runtime import cache
@@ -20,6 +21,8 @@ class NativeTarget:
     grid: Grid | Polygons
     shape: tuple[int, ...]
     """The axes that hold the columns, such as (ncol,) or (element, j, i)."""
+    poles: PoleMeridians = ()
+    """Where a Dataset gives a column on a pole another longitude than 0, its winds are measured by that."""
 
     @classmethod
     def of(cls, grid: Grid | Polygons) -> "NativeTarget":
@@ -27,7 +30,7 @@ class NativeTarget:
 
     @cached_property
     def token(self) -> str:
-        return cache.token("native", self.grid.token, self.shape)
+        return cache.token("native", self.grid.token, self.shape, [each for each in self.poles if each[1]])
 
     @property
     def on_sphere(self) -> bool:
@@ -43,6 +46,9 @@ class NativeTarget:
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         north, east = self.grid.coordinates()
+        east = east.copy()
+        for column, meridian in self.poles:
+            east[column] = meridian
         return north.reshape(self.shape), east.reshape(self.shape)
 
     def positions(self) -> np.ndarray:

@@ -10,8 +10,11 @@ import numpy as np
 from remapgpu.errors import GridError
 from remapgpu.grids import sphere
 from remapgpu.grids.areas import quad_areas
+from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds import splitting
 from remapgpu.grids.meshes.mesh import RING
+from remapgpu.grids.meshes.quadmesh import QuadMesh, is_convex
+from remapgpu.grids.quadrature import Quadrature
 from remapgpu.runtime import cache, threads
 
 
@@ -121,6 +124,18 @@ class Polygons:
 
     def quads(self) -> Quads:
         return cache.shared.get(("quads", self.token), self._cut)
+
+    def as_elements(self) -> Grid | None:
+        """The same cells as elements of one mean each, which allow more methods, if they close up as elements do."""
+        if self.corners.shape[1] != 4 or self.corners.min() < 0:
+            return None
+        # A file may list its corners clockwise.
+        for order in RING, [0, 3, 1, 2]:
+            elements = np.ascontiguousarray(self.corners[:, order])
+            if is_convex(self.vertices[elements]).all() and (mesh := QuadMesh(self.vertices, elements)).is_closed:
+                grid = Grid(mesh, Quadrature("cells", 1))
+                return grid if np.abs(grid.positions() - self.positions()).max() < sphere.TOLERANCE else None
+        return None
 
     def describe_cell(self, cell: int) -> str:
         return f"cell {cell} (lat {self.lat[cell]:g}, lon {self.lon[cell]:g})"

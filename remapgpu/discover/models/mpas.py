@@ -1,0 +1,9 @@
+"""MPAS, which is E3SM's ocean and sea ice, and an atmosphere of its own."""
+
+from remapgpu.discover.models.table import Axis, Conventions
+
+CONVENTIONS = Conventions(
+    model="MPAS",
+    axes={Axis.COLUMN: ("nCells", "nEdges", "nVertices")},
+    vectors=("(.*_)?(velocity|windStress|uReconstruct|surfaceVelocity)<Zonal|Meridional>",),
+)

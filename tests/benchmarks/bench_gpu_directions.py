@@ -1,0 +1,23 @@
+"""Weights between any two grids on device arrays, against cuSPARSE in the users' layout."""
+
+import tempfile
+
+import cupy
+import numpy as np
+from cupyx.scipy.sparse import csr_matrix
+
+from tests.benchmarks.bench_directions import applications
+from tests.benchmarks.harness import device_seconds, faster
+
+
+def against_cusparse(case, remapper, host, matrix):
+    values, on_device = cupy.asarray(host), csr_matrix(matrix)
+    np.testing.assert_allclose(remapper.apply(values)[-1].get().ravel(), matrix @ host[-1], atol=1e-5)
+    ours, peer = device_seconds(lambda: remapper.apply(values)), device_seconds(lambda: on_device @ values.T)
+    faster(f"GPU, {case}", ours, "cuSPARSE, users' layout", peer, 2)
+
+
+def run():
+    with tempfile.TemporaryDirectory() as folder:
+        for application in applications("cuda", folder):
+            against_cusparse(*application)

@@ -18,10 +18,10 @@ from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.weights import interpolation, latlon, nearest, offline
-from remapgpu.weights.conservative.build import conservative, require_cells
+from remapgpu.weights.conservative.build import require_cells
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.offline import MapSource
-from remapgpu.weights.overlaps import checks, means
+from remapgpu.weights.overlaps import checks, means, smooth
 from remapgpu.weights.smooth.build import conservative_smooth
 
 
@@ -51,7 +51,7 @@ class Method:
         """Refuse a pair that the method can't serve. A Dask graph would find out only when it is computed."""
         if source.on_sphere != target.on_sphere:
             raise RemapError("A plane and a sphere can't be remapped to each other. Choose a target like the source.")
-        if (self.needs_nodes or self.needs_neighbours) and isinstance(source, Polygons):
+        if (self.needs_nodes or self.needs_neighbours or self.fits_quadratics) and isinstance(source, Polygons):
             cures = "'conservative' or 'nearest'" if target.has_cells else "'nearest'"
             raise RemapError(
                 f"The {self.name} method can't interpolate on {source.name}. Use {cures}, or leave method= out."
@@ -70,12 +70,6 @@ class Method:
             require_cells(target)
         if self.needs_cells and isinstance(target, NativeTarget) and isinstance(target.grid, Polygons):
             checks.check_target(target.grid)
-        if self.fits_quadratics and not _can_smooth(source, target):
-            raise RemapError(f"The {self.name} method can't go from {source.name} to this target. Use 'conservative'.")
-
-
-def _can_smooth(source: Source, target: Target) -> bool:
-    return isinstance(source, Grid) and isinstance(target, Rectilinear)
 
 
 def _bilinear(source: Grid | LatLon, target: Target, dtype: np.dtype) -> Weights:
@@ -92,10 +86,12 @@ def _nearest(source: Grid | LatLon | Polygons, target: Target, dtype: np.dtype) 
     return nearest.nearest(source, target, dtype)
 
 
-def _conservative(source: Source, target: Target, dtype: np.dtype) -> Weights:
-    if isinstance(source, Grid) and isinstance(target, Rectilinear):
-        return conservative(source, target, dtype)
-    return means.conservative(source, target, dtype)
+def _smooth(source: Grid | LatLon, target: Target, dtype: np.dtype) -> Weights:
+    if isinstance(source, LatLon):
+        return smooth.from_lat_lon(source, target, dtype)
+    if isinstance(target, Rectilinear):
+        return conservative_smooth(source, target, dtype)
+    return smooth.from_elements(source, target, dtype)
 
 
 def _stay(source: SingleColumn, target: SingleColumn, dtype: np.dtype) -> Weights:
@@ -106,9 +102,11 @@ BOUNDED = Method("bounded", interpolation.bounded, keeps_range=True, needs_nodes
 SPECTRAL = Method("spectral", interpolation.spectral, is_linear=True, needs_nodes=True)
 BILINEAR = Method("bilinear", _bilinear, is_linear=True, keeps_range=True, needs_neighbours=True)
 NEAREST = Method("nearest", _nearest, is_linear=True, keeps_range=True, picks=True)
-CONSERVATIVE = Method("conservative", _conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True)
+CONSERVATIVE = Method(
+    "conservative", means.conservative, is_linear=True, keeps_range=True, conserves=True, needs_cells=True
+)
 CONSERVATIVE_SMOOTH = Method(
-    "conservative_smooth", conservative_smooth, keeps_range=True, conserves=True, needs_cells=True, fits_quadratics=True
+    "conservative_smooth", _smooth, keeps_range=True, conserves=True, needs_cells=True, fits_quadratics=True
 )
 
 METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEAREST, CONSERVATIVE, CONSERVATIVE_SMOOTH)}

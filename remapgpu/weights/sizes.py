@@ -12,8 +12,8 @@ from remapgpu.grids.grid import Grid
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.runtime import memory
-from remapgpu.weights.conservative.build import QUADS_A_SPAN, quads_across
 from remapgpu.weights.methods import Method
+from remapgpu.weights.overlaps.tilings import QUADS_A_SPAN, quads_across
 
 # For each column of the source: the table of each element's nodes, and the positions where a method needs them.
 _TABLE_BYTES = 4

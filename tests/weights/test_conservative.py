@@ -13,7 +13,7 @@ from remapgpu.grids.grid import Grid
 from remapgpu.grids.meshes.cube import CubedSphere
 from remapgpu.grids.meshes.quadmesh import QuadMesh
 from remapgpu.grids.quadrature import Quadrature
-from remapgpu.weights.conservative.build import conservative
+from remapgpu.weights.overlaps.means import conservative
 from tests.support import cube, noise, on_grid, relative_l2, shared_file, y16_32, y22
 
 RULES = [("gll", 2), ("gll", 4), ("gll", 8), ("gauss", 4), ("cells", 1), ("cells", 2), ("cells", 3)]

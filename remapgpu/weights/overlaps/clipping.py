@@ -48,6 +48,12 @@ def holds(tree: Tree, points: np.ndarray) -> np.ndarray:
 
 
 @helper
+def workspace(n_corners: int) -> np.ndarray:
+    """Room for a polygon and what each of four cuts leaves of it. A cut adds at most one corner for every two."""
+    return np.zeros((5, 6 * n_corners, 3))
+
+
+@helper
 def _inward(start: Vector, end: Vector) -> Vector:
     """The normal of a side's plane, about as long as the side. For a repeated corner it is zero."""
     x, y, z = minus(end, start)
@@ -132,8 +138,7 @@ def _overlap(
 ) -> int:
     """Fill in the polygons from `first` on. Returns the first for which there was no room."""
     n_corners = rings.shape[1]
-    # A cut adds at most one corner for every two.
-    work, box, stack = np.zeros((5, 6 * n_corners, 3)), np.empty(6, np.float32), np.empty(STACK_DEPTH, np.int32)
+    work, box, stack = workspace(n_corners), np.empty(6, np.float32), np.empty(STACK_DEPTH, np.int32)
     for polygon in range(first, len(rings)):
         ring, count = rings[polygon], starts[polygon]
         origin, reach = row(ring, 0), 0.0

@@ -18,7 +18,7 @@ from remapgpu.weights.conservative import overlap
 from remapgpu.weights.conservative.graticule import Graticule
 from remapgpu.weights.model import ABSENT
 from remapgpu.weights.overlaps import clipping, separable, tilings, tree
-from remapgpu.weights.overlaps.tilings import Lattices, Tiling, Wanted
+from remapgpu.weights.overlaps.tilings import QUADS_A_SPAN, Lattices, Tiling, Wanted
 
 # Its vertices, its place in the tree, and its share of the overlaps.
 _BYTES_A_QUAD = 200
@@ -38,12 +38,15 @@ def shared_areas(source: Source, target: Target) -> Any:
         if isinstance(target, Rectilinear):
             return separable.shared_areas(source.cells, target)
         graticule = _graticule(source.cells)
-        return _areas_in_boxes(tilings.of_target(target), graticule) @ separable.boxes_from_cells(graticule)
+        in_boxes = _gathered(_areas_in_boxes(tilings.of_target(target), graticule), math.prod(target.shape))
+        return in_boxes @ separable.boxes_from_cells(graticule)
     if isinstance(target, Rectilinear):
         graticule = _graticule(target)
-        in_boxes = _areas_in_boxes(tilings.of_source(source, min(target.cell_size)), graticule)
-        return graticule.boxes_to_cells() @ in_boxes.T.tocsr()
-    return between(tilings.of_source(source, target.spacing), tilings.of_target(target), _near(target))
+        in_boxes, columns = _areas_in_boxes(tilings.of_source(source, target), graticule)
+        in_boxes = in_boxes.T.tocsr()
+        # The product also adds up the parts of each shared node.
+        return graticule.boxes_to_cells() @ _relabelled(in_boxes, columns, source.size)
+    return between(tilings.of_source(source, target), tilings.of_target(target), near(target))
 
 
 def between(source: Tiling, target: Tiling, near_target: Wanted | None = None) -> Any:
@@ -68,8 +71,8 @@ def between(source: Tiling, target: Tiling, near_target: Wanted | None = None) -
         return Rows(by_column, lattices.columns.ravel())
 
     # Each of SciPy's products clears a row as long as the source, so a large source calls for large spans.
-    parts = target.in_parts(measure, None, 1 << 15 if shares is None else max(1 << 15, source.size // 16))
-    return _gathered(parts, target.size, source.size)
+    parts = target.in_parts(measure, None, max(QUADS_A_SPAN, 0 if shares is None else source.size // 16))
+    return _gathered(_stacked(parts, source.size), target.size)
 
 
 def joined(parts: list[Lattices]) -> Lattices | None:
@@ -94,8 +97,8 @@ def _graticule(cells: Rectilinear) -> Graticule:
     return graticule
 
 
-def _areas_in_boxes(tiling: Tiling, graticule: Graticule) -> Any:
-    """A CSR matrix of (column, box). An entry may come in parts."""
+def _areas_in_boxes(tiling: Tiling, graticule: Graticule) -> Rows:
+    """A CSR matrix of (value, box). An entry may come in parts."""
     lines = overlap.Lines.of(graticule)
 
     def measure(lattices: Lattices) -> Rows:
@@ -103,38 +106,47 @@ def _areas_in_boxes(tiling: Tiling, graticule: Graticule) -> Any:
         return Rows(lattices.by_value(by_quad), lattices.columns.ravel())
 
     parts = tiling.in_parts(measure, None if graticule.is_all_wanted else graticule.may_touch)
-    return _gathered(parts, tiling.size, math.prod(graticule.shape))
+    return _stacked(parts, math.prod(graticule.shape))
 
 
 def _relabelled(matrix: Any, columns: np.ndarray, size: int) -> Any:
-    """The CSR matrix with each entry moved to `columns[its column]`, or dropped if that is ABSENT."""
+    """The CSR matrix with each entry moved to `columns[its column]`, or dropped if that is ABSENT. It is used up."""
     from scipy.sparse import csr_array
 
     moved = columns[matrix.indices]
     absent = moved == ABSENT
-    result = csr_array((np.where(absent, 0, matrix.data), np.maximum(moved, 0), matrix.indptr), (matrix.shape[0], size))
+    matrix.data[absent] = moved[absent] = 0
+    result = csr_array((matrix.data, moved, matrix.indptr), (matrix.shape[0], size))
     if absent.any():
         result.eliminate_zeros()
     return result
 
 
-def _gathered(parts: list[Rows], size: int, width: int) -> Any:
-    """A CSR matrix with a row for each stored column. The list is emptied, to save memory."""
+def _stacked(parts: list[Rows], width: int) -> Rows:
+    """The list is emptied, to save memory."""
     from scipy.sparse import csr_array, vstack
 
     if not parts:
-        return csr_array((size, width))
+        return Rows(csr_array((0, width)), np.empty(0, np.int32))
     columns = np.concatenate([part.columns for part in parts])
     stacked = vstack([part.matrix for part in parts], format="csr")
     parts.clear()
-    if columns[0] == ABSENT or (columns[1:] < columns[:-1]).any():
+    return Rows(stacked, columns)
+
+
+def _gathered(rows: Rows, size: int) -> Any:
+    """A CSR matrix with a row for each stored column."""
+    from scipy.sparse import csr_array
+
+    stacked, columns = rows
+    if (np.diff(columns, prepend=0) < 0).any():
         order = np.argsort(columns, kind="stable")[np.count_nonzero(columns == ABSENT) :]
         stacked, columns = stacked[order], columns[order]
     first_rows = np.concatenate([[0], np.cumsum(np.bincount(columns, minlength=size))])
-    return csr_array((stacked.data, stacked.indices, stacked.indptr[first_rows]), (size, width))
+    return csr_array((stacked.data, stacked.indices, stacked.indptr[first_rows]), (size, stacked.shape[1]))
 
 
-def _near(target: Target) -> Wanted | None:
+def near(target: Target) -> Wanted | None:
     """A test against the cap that holds a regional target, which spares cutting up the rest of the source."""
     if cell_areas(target).sum() > math.pi:
         return None

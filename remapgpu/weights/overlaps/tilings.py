@@ -1,7 +1,7 @@
 """Every grid but a rectilinear one, as square lattices of convex quadrilaterals that hold its values.
 
-An element is a lattice of its own cells, or of sub-cells that each hold a blend of its nodes. A HEALPix pixel is a
-lattice of two by two, and a polygon is some lattices of one.
+Lines of constant reference coordinate are great circles, so an element is a lattice of its own cells, or of sub-cells
+that each hold a blend of its nodes. A HEALPix pixel is a lattice of two by two, and a polygon is some lattices of one.
 
 The blend works both ways. As a source, a sub-cell holds the sum of share times value over its nodes. As a target,
 a node takes the mean of the field with its share as the weight. A node's share integrates to the model's own area
@@ -23,10 +23,12 @@ from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.quadrature import Quadrature
+from remapgpu.grids.targets import Rectilinear
 from remapgpu.runtime import threads
 from remapgpu.weights.conservative import blend
 from remapgpu.weights.model import ABSENT
 
+QUADS_A_SPAN = 1 << 15
 _MOST_SUB_CELLS = 36
 # Coarse pixels are made of their descendants, whose edges follow the true curves more closely.
 _MOST_GENERATIONS = 3
@@ -84,7 +86,9 @@ class Tiling:
     lattices: Callable[[slice, Wanted | None], Lattices | None]
     """Those of a span that hold a column and may be wanted, or None if there are none."""
 
-    def in_parts(self, work: Callable[[Lattices], Any], wanted: Wanted | None, most_quads: int = 1 << 15) -> list[Any]:
+    def in_parts(
+        self, work: Callable[[Lattices], Any], wanted: Wanted | None, most_quads: int = QUADS_A_SPAN
+    ) -> list[Any]:
         """The results of `work` on one span of lattices after another. The spans are shared among the threads."""
         step = min(most_quads // self.side**2, -(-self.count // (2 * threads.count())))
         spans, results = threads.spans(self.count, max(step, 1)), {}
@@ -97,18 +101,23 @@ class Tiling:
         return [results[start] for start in sorted(results)]
 
 
-def of_source(source: Source, target_spacing: float) -> Tiling:
-    """Sub-cells are smaller than the target's cells, so that no steps show."""
+def of_source(source: Source, target: Target) -> Tiling:
     if isinstance(source, Polygons):
         return of_polygons(source)
     assert isinstance(source, Grid)
-    refinement = source.spacing / max(target_spacing, 1e-9)
-    rule = source.quadrature
+    rule, side = source.quadrature, quads_across(source, target)
+    flat = None if rule.kind == "cells" or rule.count == 1 else blend.flat_blend(rule, side)
+    return of_elements(source, np.linspace(-1, 1, side + 1), flat)
+
+
+def quads_across(grid: Grid, target: Target) -> int:
+    """How many quads a source's element is wide. Sub-cells are smaller than the target's cells, so no steps show."""
+    rule = grid.quadrature
     if rule.kind == "cells" or rule.count == 1:
-        return of_elements(source, rule.cell_edges)
-    an_interval = 1 if refinement < 0.35 else max(2, round(2 * refinement))
-    side = rule.intervals * min(an_interval, _MOST_SUB_CELLS // rule.intervals)
-    return of_elements(source, np.linspace(-1, 1, side + 1), blend.flat_blend(rule, side))
+        return rule.count
+    refinement = grid.spacing / max(min(target.cell_size) if isinstance(target, Rectilinear) else target.spacing, 1e-9)
+    per_interval = 1 if refinement < 0.35 else max(2, round(2 * refinement))
+    return rule.intervals * min(per_interval, _MOST_SUB_CELLS // rule.intervals)
 
 
 def of_target(target: Target) -> Tiling:
@@ -136,12 +145,15 @@ def of_polygons(mesh: Polygons) -> Tiling:
     return Tiling(mesh.size, len(quads.cells), 1, lattices)
 
 
-def of_elements(grid: Grid, edges: np.ndarray, flat: Any = None) -> Tiling:
-    """Cut at these reference coordinates. `flat` is the CSR matrix of (sub-cell, node) for an element that is flat."""
-    table = grid.table()
+def of_elements(grid: Grid, edges: np.ndarray, flat: Any = None, table: np.ndarray | None = None) -> Tiling:
+    """Cut at these reference coordinates. `flat` is the CSR matrix of (sub-cell, node) for an element that is flat.
+
+    A `table` of (element, value) numbers the values in place of the grid's own.
+    """
+    numbers = grid.table() if table is None else table
 
     def lattices(span: slice, wanted: Wanted | None) -> Lattices | None:
-        kept = (table[span] != ABSENT).any(axis=1)
+        kept = (numbers[span] != ABSENT).any(axis=1)
         if kept.any() and wanted is not None:
             kept &= wanted(grid.mesh.positions(np.array([-1.0, 1.0]), span).reshape(-1, 4, 3))
         if not kept.any():
@@ -149,11 +161,11 @@ def of_elements(grid: Grid, edges: np.ndarray, flat: Any = None) -> Tiling:
         elements = span.start + np.flatnonzero(kept)
         vertices = grid.mesh.positions(edges, elements)
         if flat is None:
-            return Lattices(vertices, table[elements])
+            return Lattices(vertices, numbers[elements])
         shares = blend.fitted(flat, areas.quad_areas(vertices), areas.node_areas(grid, elements))
-        return Lattices(vertices, table[elements], shares)
+        return Lattices(vertices, numbers[elements], shares)
 
-    return Tiling(grid.size, len(table), len(edges) - 1, lattices)
+    return Tiling(grid.size, len(numbers), len(edges) - 1, lattices)
 
 
 def _boxes_round_nodes(rule: Quadrature) -> tuple[np.ndarray, Any]:

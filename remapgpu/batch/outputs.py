@@ -8,6 +8,7 @@ from typing import Any
 
 from remapgpu.batch.groups import GroupContents, GroupPlan, planner_for
 from remapgpu.batch.settings import FORMATS, Settings
+from remapgpu.discover.horizontal import leftovers
 from remapgpu.errors import GridError, RemapError
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.inputs import Input
@@ -44,7 +45,7 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
         outputs[path].unlimited.discard(dim)
     groups[0].attrs = groups[0].attrs | _provenance(groups[0].attrs, list(plans.values()), settings)
     data_model = _data_model(opened.data_model, groups, settings)
-    notes = [f"The group {path} was copied as it is. {error}" for path, error in refusals.items()]
+    notes = _left_over(opened.groups, plans, refusals)
     notes += [
         f"There is no {name!r} to exclude. {_hint(name, known)}" for name in settings.exclude if name not in known
     ]
@@ -72,6 +73,23 @@ def plan_groups(groups: list[Group], settings: Settings) -> tuple[dict[str, Grou
         largest = max(groups, key=lambda group: max((each.nbytes for each in group.variables.values()), default=0))
         raise refusals[largest.path]
     return plans, misfits
+
+
+def _left_over(groups: list[Group], plans: dict[str, GroupPlan], refusals: dict[str, GridError]) -> list[str]:
+    """Notes that name the fields which stay on an unknown grid. If no field is remapped, that is an error."""
+    notes = []
+    for group in groups:
+        if group.path in refusals:
+            variables = GroupContents(group).variables
+            fields = leftovers.fields_along(variables, leftovers.long_axes(variables))
+            own = {name: dims for name, dims in fields.items() if name in group.variables}
+            named = f"{leftovers.report(variables, own)} " if own else ""
+            notes.append(f"The group {group.path} was copied as it is. {named}{refusals[group.path]}")
+        elif group.path in plans and (note := plans[group.path].plan.leftovers):
+            notes.append(f"In the group {group.path}, {note}" if group.parent else note)
+    if notes and not any(plan.results for plan in plans.values()):
+        raise GridError(f"No field lies on the file's grid. {' '.join(notes)}")
+    return notes
 
 
 def _check_names(known: set[str], settings: Settings) -> None:

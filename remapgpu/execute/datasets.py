@@ -34,6 +34,8 @@ def variables_of(data: xr.Dataset | xr.DataArray) -> Variables:
 
 
 def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
+    if error := plan.lost_every_field:
+        raise error
     for message in plan.warnings:
         warnings.warn(message, stacklevel=2)
     chunked = {name for name, variable in variables.live.items() if upstream.is_chunked(variable)}

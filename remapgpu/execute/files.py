@@ -35,7 +35,9 @@ class FileJob:
 
     def pieces(self) -> list[Piece]:
         for message in self._plan.warnings:
-            warnings.warn(message, stacklevel=2)
+            # A file's leftovers are a note on its own outcome.
+            if message != self._plan.leftovers:
+                warnings.warn(message, stacklevel=2)
         return list(pieces.pieces([each for each in self._cut_tasks if each.task.result_bytes]))
 
     def run(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:

@@ -31,8 +31,8 @@ class Grid:
     """The number of stored columns, if `columns` leaves some of them out. Those are never read."""
 
     def __post_init__(self) -> None:
-        if self.quadrature.kind == "cells" and not self.mesh.on_sphere:
-            raise GridError("A plane holds values on Lobatto or Gauss nodes, not means on cells.")
+        if self.quadrature.kind == "cells" and self.mesh.dimensions == 1:
+            raise GridError("A slice holds values on Lobatto or Gauss nodes, not means on cells.")
 
     @classmethod
     def from_name(cls, name: str) -> "Grid":
@@ -76,9 +76,10 @@ class Grid:
             return self.mesh.n_elements * self.quadrature.intervals**2 + 2
         return int(self.native_table().max()) + 1
 
-    @property
+    @cached_property
     def is_regional(self) -> bool:
-        return self.size < self.native_size
+        # A periodic plane may store one column for several nodes, and lack none.
+        return self.columns is not None and self.size < self.native_size and bool(self.columns.min() < 0)
 
     @property
     def covers_globe(self) -> bool:
@@ -96,7 +97,7 @@ class Grid:
     @property
     def default_shape(self) -> tuple[int, ...]:
         """The target of matching resolution: 1 degree for ne30np4, and by custom for ne30pg2."""
-        across = max(self.quadrature.intervals, 3 if self.quadrature.kind == "cells" else 1)
+        across = max(self.quadrature.intervals, 3 if self.holds_means and self.on_sphere else 1)
         return tuple(elements * across for elements in self.mesh.extent)
 
     def native_table(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from remapgpu.discover.horizontal import leftovers
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.schema import Schema
 from remapgpu.discover.variables import LONE
@@ -23,6 +24,7 @@ from remapgpu.plan.targets import LabeledTarget
 from remapgpu.plan.vertical.routes import LevelPlanner
 
 _NOT_WANTED = "it was left out"
+_LEFT_AS_THEY_WERE = " Remap such fields apart from the others, with their own source= or weights=, or leave them out."
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,15 @@ class _Builder:
     def plan(self) -> Plan:
         variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, _NOT_WANTED) | self._outdated
         placed = {key: self._schema.horizontal_of(key) for key in variables if key not in dropped}
-        dropped |= dict.fromkeys(self._unwanted([key for key, on in placed.items() if on]), _NOT_WANTED)
+        unplaced = leftovers.find(variables, self._schema.horizontals)
+        dropped |= dict.fromkeys(self._unwanted([k for k, on in placed.items() if on or k in unplaced]), _NOT_WANTED)
         fields = {key: self._field(key, on) for key, on in placed.items() if on and key not in dropped}
-        copied = {key: "it has no horizontal axis" for key, on in placed.items() if not on}
+        copied = {key: "it has no horizontal axis" for key, on in placed.items() if not on and key not in dropped}
+        if not fields and self._selection.fields is None:
+            unplaced |= leftovers.fields_along(variables, leftovers.long_axes(variables), self._schema.horizontals)
+        unplaced = {key: dims for key, dims in unplaced.items() if key in copied}
+        copied |= dict.fromkeys(unplaced, "no grid is known along its horizontal axis")
+        left = [leftovers.report(variables, unplaced) + _LEFT_AS_THEY_WERE] if unplaced else []
         # A profile with no horizontal axis comes through, and keeps its levels' labels.
         for dim in {dim for key in copied for dim in variables[key].dims} & self._level_labels():
             del dropped[dim]
@@ -76,7 +84,8 @@ class _Builder:
             has_new_levels=any(field.new_axes for field in fields.values()),
             backend=self._options.backend,
             min_valid=self._options.min_valid,
-            warnings=(*self._warnings(planned), *(self._levels.warnings if self._levels else ())),
+            warnings=(*self._warnings(planned), *(self._levels.warnings if self._levels else ()), *left),
+            leftovers="".join(left),
         )
 
     def _outdated_variables(self) -> dict[Hashable, str]:

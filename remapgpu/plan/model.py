@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
+from remapgpu.errors import GridError
 from remapgpu.plan.operands import COLUMNS, Auxiliary, Derived, Operand, in_place_of_columns, operands_of
 from remapgpu.plan.targets import LabeledTarget
 from remapgpu.steps.model import Steps
@@ -142,6 +143,17 @@ class Plan:
     min_valid: float
     warnings: tuple[str, ...] = ()
     """What the user is told each time that the plan is carried out."""
+    leftovers: str = ""
+    """The one among the warnings that names the fields which stay on an unknown horizontal axis, if any do."""
+
+    @property
+    def lost_every_field(self) -> GridError | None:
+        """The error for data that has fields, if none of them is remapped."""
+        return (
+            GridError(f"No field lies on the data's grid. {self.leftovers}")
+            if self.leftovers and not self.outputs
+            else None
+        )
 
     @property
     def nbytes(self) -> int:

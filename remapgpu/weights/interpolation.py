@@ -12,10 +12,11 @@ import numpy as np
 
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.meshes.mesh import Location
+from remapgpu.grids.meshes.plane import Plane
 from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
-from remapgpu.weights import cells
+from remapgpu.weights import cells, planecells
 from remapgpu.weights.model import ABSENT, SPARE_WIDTH, Operation, Spare, Weights
 
 
@@ -38,6 +39,8 @@ def bounded(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
 
 def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     rule = grid.quadrature
+    if rule.kind == "cells" and isinstance(grid.mesh, Plane):
+        return planecells.bilinear(grid, grid.mesh, target, dtype)
     if rule.kind == "cells" or (rule.count == 1 and grid.mesh.on_sphere):
         return cells.bilinear(grid, target, dtype)
     found = grid.mesh.locate(target.positions())

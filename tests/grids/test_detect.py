@@ -5,7 +5,7 @@ import pytest
 
 from remapgpu import GridError
 from remapgpu.grids import CubedSphere, Grid, Plane, QuadMesh, Quadrature, sphere
-from remapgpu.grids.detection.detect import detect, detect_plane, of_size, possible_names, size_mismatch
+from remapgpu.grids.detection.detect import detect, detect_plane, of_size, size_mismatch
 from remapgpu.grids.meshes import cube
 from remapgpu.grids.quadrature import NP4
 from tests.grids.meshes import ENDS, refined, scattered, shuffled, subdivided
@@ -146,10 +146,11 @@ def test_damaged_coordinates_are_named(damage, message):
         detect(*damage(*Grid.from_name("ne20np4:equiangular").coordinates()))
 
 
-def test_a_count_only_suggests_names():
-    assert possible_names(48602) == ["ne30np4:bilinear", "ne30np4:equiangular"]
-    assert {"ne30pg2", "ne20pg3"} < set(possible_names(21600))
-    assert possible_names(1000) == []
+def test_a_grid_in_another_order_is_not_suggested():
+    """To drop these coordinates and pass the name would scramble the data."""
+    lat, lon = (each.round(1)[::-1] for each in Grid.from_name("ne20np4:equiangular").coordinates())
+    with pytest.raises(GridError, match=r"^(?!.*ne\d).*fit no known grid"):
+        detect(lat, lon)
 
 
 def test_without_coordinates_the_size_must_match():

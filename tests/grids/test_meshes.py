@@ -79,7 +79,7 @@ def test_misordered_corners_are_refused(order):
         lambda: Quadrature("gauss", 9),
         lambda: Plane([2, 1]),
         lambda: Plane([0, 1], periodic="y"),
-        lambda: Grid(Plane([0, 1], [0, 1]), Quadrature("cells", 2)),
+        lambda: Grid(Plane([0, 1]), Quadrature("cells", 2)),
         lambda: QuadMesh.from_corners(np.ones((3, 3, 3))),
         lambda: Grid.from_name("ne99999999np4:bilinear"),
         lambda: Grid.from_name("ne30"),

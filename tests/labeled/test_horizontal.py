@@ -106,7 +106,7 @@ def test_coordinates_decide_the_element_map():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (None, "866 columns could be 'ne4np4:bilinear' or 'ne4np4:equiangular'"),
+        (None, r"^(?!.*ne\d).*no coordinates along 'ncol'.*source= its mesh file"),
         ("ne4np4", "'ne4np4:equiangular'.*'ne4np4:bilinear'"),
         ("ne5pg2", "866 columns, but ne5pg2:bilinear has 600"),
         ("ne4", "neither a file nor a grid's name"),

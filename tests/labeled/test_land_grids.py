@@ -117,7 +117,6 @@ def bundle(name, **fields):
     return xr.Dataset({f"{name}_{key}": (dims, np.asarray(values)[None, None]) for key, values in fields.items()})
 
 
-@pytest.mark.filterwarnings("ignore:.*o2x_So_t")
 def test_each_bundle_lies_on_the_domain_that_its_name_gives():
     """The land has as many columns as the atmosphere but another grid, and the ocean's grid is unknown."""
     air, ground = on_grid(PG2), land(Grid.from_name("ne4pg3"))
@@ -130,7 +129,8 @@ def test_each_bundle_lies_on_the_domain_that_its_name_gives():
         *(bundle(name, Sl_snow=ground.snow) for name in ("l2x", "x2l")),
         bundle("o2x", So_t=noise(2000)),
     ]
-    result = remapped(xr.merge(parts))
+    with pytest.warns(UserWarning, match="^'o2x_So_t' was not remapped"):
+        result = remapped(xr.merge(parts))
     for name in ("a2x", "x2a", "fraca", "o2xa", "a2x3h"):
         np.testing.assert_array_equal(result[f"{name}_Faxx_lat"][0], remapped(air.assign(heat=heat)).heat)
     for name in ("l2x", "x2l"):

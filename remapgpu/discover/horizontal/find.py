@@ -10,7 +10,7 @@ from remapgpu.discover.horizontal.coordinates import CoordinateNames
 from remapgpu.discover.models.table import Axis
 from remapgpu.discover.variables import Description, Variables, host_values
 from remapgpu.errors import GridError
-from remapgpu.grids.detection import detect, unlocated
+from remapgpu.grids.detection import detect, periodic, unlocated
 from remapgpu.grids.detection.detect import GridHint
 from remapgpu.grids.frames import PoleMeridians, pole_meridians
 from remapgpu.grids.grid import Grid
@@ -131,6 +131,8 @@ def _detected(variables: Variables, names: CoordinateNames, hint: GridHint | Non
         wraps = [axis for axis, name in zip("xy", names, strict=False) if coordinates.is_periodic(variables[name])]
         has_y = len(values) == 2 and (values[1] != values[1].flat[:1]).any()
         grid = detect.detect_plane(values[0], values[1] if has_y else None, "".join(wraps), hint)
+    elif in_metres := periodic.detect_periodic(values[0], values[1], hint):
+        grid = in_metres
     else:
         lat, lon = unlocated.without_fills(*values)
         grid = unlocated.detect_with_gaps(lat, lon, hint, gaps_are_empty=is_axis(dims[0], Axis.LAND_COLUMN))

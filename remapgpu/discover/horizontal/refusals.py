@@ -11,7 +11,7 @@ from remapgpu.grids.detection import detect
 from remapgpu.grids.detection.detect import GridHint
 
 # The smallest grid that a model runs on is ne1pg2.
-_FEWEST_COLUMNS = 24
+FEWEST_COLUMNS = 24
 
 
 def may_be_horizontal(dim: Hashable) -> bool:
@@ -22,7 +22,7 @@ def likeliest_axis(variables: Variables) -> Hashable | None:
     """The axis that columns would lie along. None if the data is a single column, or holds no field at all."""
     sizes = variables.sizes
     by_name = [dim for dim in sizes if is_axis(dim, Axis.COLUMN)]
-    by_length = [dim for dim in sizes if sizes[dim] >= _FEWEST_COLUMNS and may_be_horizontal(dim)]
+    by_length = [dim for dim in sizes if sizes[dim] >= FEWEST_COLUMNS and may_be_horizontal(dim)]
     return by_name[0] if by_name else max(by_length, key=sizes.__getitem__, default=None)
 
 
@@ -35,10 +35,8 @@ def no_coordinates(variables: Variables) -> GridError:
         )
     if (dim := likeliest_axis(variables)) is None:
         return _no_horizontal_axis(variables)
-    size = variables.sizes[dim]
-    could_be = " or ".join(map(repr, detect.possible_names(size)))
-    by_source = "pass source= a file of the same grid"
-    by_source += f", or its name: {size:,} columns could be {could_be}" if could_be else ""
+    # Many grids and orders have the same number of columns, so no name is offered.
+    by_source = "pass source= its mesh file, a file of the same run that has lat and lon, or the run's grid by name"
     if variables.is_lone:
         return GridError(
             f"This DataArray has no coordinates along {dim!r}: lat and lon may have stayed behind as data "

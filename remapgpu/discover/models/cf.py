@@ -35,6 +35,8 @@ CONVENTIONS = Conventions(
         Axis.LEVEL: ("[np]?lev(el)?s?",),
         Axis.OTHER_VERTICAL: (".*lev.*", "z(_.*)?", "height.*"),
         Axis.COLUMN: ("n_face", "n_node", "grid_size", "num_dof"),
+        Axis.OTHER_HORIZONTAL: ("n_edge", "cells?"),
+        Axis.STATION: (".*(station|site|point|track|traj|flight|profile|obs|buoy|location|sample).*",),
         Axis.AUXILIARY: (".*(bnds?|bounds|band)",),
     },
     vectors=(r"<u|v>a?s?", r"<u|v>a?\d+m?", "<u|v>(wnd|wind|ivt)", "tau<u|v>", "<u_east|v_north>"),

@@ -15,6 +15,7 @@ CONVENTIONS = Conventions(
         Axis.MODEL_COLUMN: ("lndgrid",),
         Axis.COLUMN: ("lndgrid", "gridcell"),
         Axis.LAND_COLUMN: ("lndgrid", "gridcell"),
+        Axis.OTHER_HORIZONTAL: ("pft", "column", "landunit", "topounit"),
         Axis.GRID_SIDE: ("n[ij]", "lsm(lat|lon)"),
     },
 )

@@ -48,6 +48,8 @@ class Axis(Enum):
     COLUMN = "columns, or elements"
     LAND_COLUMN = "a land model's columns, which have no coordinates where they hold no values"
     GRID_SIDE = "one of a grid's two axes, of which one has length 1 if the grid is unstructured"
+    OTHER_HORIZONTAL = "places on a grid that are not its columns, or the columns of another model"
+    STATION = "stations, or the points of a track"
     NODE = "the nodes in an element"
     COMPONENT = "the components of a vector"
     AUXILIARY = "bounds or spectral bands"

@@ -86,7 +86,8 @@ def size_mismatch(size: int, source: GridHint) -> GridError | None:
 
 def _meant_by(source: GridHint, per_element: bool) -> list[Grid]:
     if isinstance(source, Mesh):
-        return [Grid(source, rule) for rule in (*PHYSICS_GRIDS, *LOBATTO) if source.on_sphere and not per_element]
+        rules = (*PHYSICS_GRIDS, *LOBATTO, Quadrature("cells", 1))
+        return [Grid(source, rule) for rule in rules if source.on_sphere and not per_element]
     grid = Grid.from_name(source) if isinstance(source, str) else source
     return [replace(grid, per_element=True) if per_element and grid.columns is None else grid]
 
@@ -100,13 +101,6 @@ def candidates(size: int) -> Iterator[Grid]:
                 grid = Grid(mesh, rule, per_element=per_element)
                 if grid.size == size and (rule.kind != "cells" or mesh.spacing == "equiangular"):
                     yield grid
-
-
-def possible_names(size: int) -> list[str]:
-    """What to offer for a count: the models' own grids if any has it, or else every other."""
-    grids = [grid for grid in candidates(size) if ":equidistant" not in grid.name]
-    usual = [grid for grid in grids if grid.quadrature in _USUAL_RULES and not grid.per_element]
-    return list(dict.fromkeys(names.shortest(grid.name) for grid in usual or grids))
 
 
 def _detect(lat: np.ndarray, lon: np.ndarray, source: GridHint | None) -> Grid:
@@ -218,17 +212,17 @@ def best_fits(grids: Sequence[Grid], columns: SourcePoints) -> list[Grid]:
     return list(best.values())
 
 
+def _is_in_native_order(grid: Grid, columns: SourcePoints) -> bool:
+    sample = _sample(columns)
+    return np.array_equal(grid.native_table().ravel()[snap(grid, columns.positions(sample))[0]], sample)
+
+
 def _choose(fits: list[Grid], columns: SourcePoints) -> Grid:
     """Among grids with the same nodes, the one that the size, the axes or the column order speaks for."""
-    sample = _sample(columns)
-
-    def is_native(grid: Grid) -> bool:
-        return np.array_equal(grid.native_table().ravel()[snap(grid, columns.positions(sample))[0]], sample)
-
     for test in (
         lambda grid: grid.size == columns.size,
         lambda grid: len(columns.shape) > 1 and grid.mesh.n_elements in columns.shape,
-        is_native,
+        lambda grid: _is_in_native_order(grid, columns),
     ):
         if len(fits) > 1:
             fits = list(filter(test, fits)) or fits
@@ -278,14 +272,17 @@ def _refuse(readings: list[SourcePoints]) -> NoReturn:
                     f"The {size:,} columns are a regional subset of a grid, and lie on the nodes of {name}. "
                     f"Pass source={name!r}, if that is the whole grid. Results are NaN outside the region."
                 )
+    # Without its coordinates, a grid that only has the same size, or has another order, would scramble the data.
     closest = "".join(
         f" The closest of that size is {grid.name}, up to {math.degrees(distance):.2g} degrees away."
         for grid, distance in _ranked(list(candidates(size)), readings[0])[:1]
+        if _is_in_native_order(grid, readings[0])
     )
+    if_rounded = " If the coordinates were rounded or packed, drop or exclude them, and pass that name as source=."
     raise GridError(
         f"The {size:,} columns fit no known grid: not a cubed sphere's GLL nodes, Gauss nodes or pg cells, nor "
-        f"a refined mesh in the model's own order.{closest} If they are a regional subset or a reordered "
-        "refined mesh, pass source= with the whole grid's name or mesh file. If the coordinates were "
-        "rounded or packed, drop or exclude them and pass source= the name, or a file that has the model's own. "
+        f"a refined mesh in the model's own order.{closest and closest + if_rounded} "
+        "If they are a regional subset or a reordered "
+        "refined mesh, pass source= with the whole grid's name or mesh file. "
         "Other grids, such as MPAS and FV3, need weights=."
     )

@@ -65,6 +65,9 @@ class RemapAccessor(Generic[Labeled]):
             Outside a column, None gives NaN. "ecmwf" carries temperature and geopotential height below ground.
         vectors : list of (str, str) or False, optional
             The (east, north) pairs to remap as vectors. By default known pairs are found; False means none.
+        fraction : str, dict or False, optional
+            The variable that holds the part of each cell that fields stand for, or a dict of them by field. By default
+            a land model's fields are weighted by its landfrac, and no others are. False means no weighting.
         min_valid : float, default 0.5
             Beside missing data, the share of a target's weight that must be valid.
 
@@ -89,6 +92,7 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_grid(z=[1000, 5000], height="Z3")
         >>> checkpoint.remap.to_grid(z_reference=[0, 500, 2000], vertical_method="cell")
         >>> ds.remap.to_grid(vectors=[("U", "V"), ("flux_e", "flux_n")])
+        >>> ds.assign(OCNFRAC=1 - ds["LANDFRAC"]).remap.to_grid(fraction={"SST": "OCNFRAC"})
         """
         return to_grid(self._data, grid, **keywords)
 

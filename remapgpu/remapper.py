@@ -21,7 +21,7 @@ from remapgpu.execute.datasets import Labeled
 from remapgpu.formats import packing
 from remapgpu.grids.protocols import Source
 from remapgpu.plan import explain, export
-from remapgpu.plan.methods import Recipes
+from remapgpu.plan.methods import Recipes, Values
 from remapgpu.plan.planner import Planner, Request
 from remapgpu.runtime import upstream
 from remapgpu.weights.recipe import Recipe
@@ -122,6 +122,8 @@ class Remapper:
                 f"This Remapper has {self._options.levels.name}=, but a bare array doesn't say where its levels are. "
                 "Call the Remapper on a Dataset, or build one without levels."
             )
+        if self._options.fraction:
+            raise RemapError("This Remapper has fraction=, which a bare array doesn't hold. Call it on a Dataset.")
         if isinstance(array, xr.DataArray):
             if packing.lost_gaps_in_packing(array.attrs, array.encoding, array.dtype):
                 warnings.warn(packing.FOREIGN_FILL, stacklevel=2)
@@ -160,10 +162,11 @@ class Remapper:
         """
         if isinstance(self._options.method, Mapping):
             raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")
-        export.write(path, self._recipe(is_continuous=True), self._planner.target, self._options.min_valid)
+        export.write(path, self._recipes.for_map_file(self.source), self._planner.target, self._options.min_valid)
 
     def _recipe(self, is_continuous: bool) -> Recipe:
-        return self._recipes.for_field(self.source, None, is_continuous, is_alone=True)
+        values = Values.CONTINUOUS if is_continuous else Values.FLAGS
+        return self._recipes.for_field(self.source, None, values, is_alone=True)
 
     def _choose_engine(self, arrays: list[Array]) -> choice.Engine:
         nbytes = sum(math.prod(each.shape) * getattr(each.dtype, "itemsize", 0) for each in arrays)

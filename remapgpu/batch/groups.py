@@ -1,6 +1,7 @@
 """The conversion of one group of a file: its Plan, and the variables that its output will hold."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from remapgpu.batch.settings import Settings
@@ -49,6 +50,8 @@ def planner_for(contents: GroupContents, settings: Settings) -> Planner | GridEr
     keywords = dict(settings.keywords)
     if isinstance(method := keywords.get("method"), Mapping):
         keywords["method"] = {name: each for name, each in method.items() if name in contents.variables}
+    if isinstance(fraction := keywords.get("fraction"), Mapping):
+        keywords["fraction"] = {name: each for name, each in fraction.items() if name in contents.variables}
     request = Request.from_keywords(keywords, settings.points)
     found = _attempt(request, contents.variables)
     if isinstance(found, GridError) and request.options.source is not None:
@@ -79,6 +82,9 @@ class GroupPlan:
         self._job = FileJob(plan, contents.stored, settings.significant_digits)
         self.results = self._job.results
         self.copied = {str(name): contents.stored[name] for name in (*plan.copied, *repeating)}
+        for key, changes in plan.edited.items():
+            stored = contents.stored[key]
+            self.copied[str(key)] = replace(stored, attrs=changes.attrs.applied_to(stored.attrs))
         self.added = {str(k): from_variable(v) for k, v in {**plan.cell_variables, **plan.new_coordinates}.items()}
 
     def _selection(self, kept: list[str], settings: Settings) -> Selection:

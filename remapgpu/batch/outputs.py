@@ -94,8 +94,9 @@ def _left_over(groups: list[Group], plans: dict[str, GroupPlan], refusals: dict[
 
 def _check_names(known: set[str], settings: Settings) -> None:
     """A misspelt name would quietly lose a variable. One to exclude may be absent from some files of a batch."""
-    method = settings.keywords.get("method")
-    for name in (*(settings.variables or ()), *(method if isinstance(method, Mapping) else ())):
+    by_variable = (settings.keywords.get(keyword) for keyword in ("method", "fraction"))
+    named = [name for each in by_variable if isinstance(each, Mapping) for name in each]
+    for name in (*(settings.variables or ()), *named):
         if name not in known:
             raise RemapError(f"There is no variable {name!r}. {_hint(str(name), known)}")
 

@@ -55,6 +55,14 @@ def _vectors(text: str) -> bool | list[tuple[str, str]]:
     return [(east, north) for east, north in (each.split(":") for each in names(text))]
 
 
+def _fraction(text: str) -> bool | str | dict[str, bool | str]:
+    def one(name: str) -> bool | str:
+        return False if name.lower() in ("none", "false") else name
+
+    by_field = _method(text)
+    return one(by_field) if isinstance(by_field, str) else {field: one(name) for field, name in by_field.items()}
+
+
 def _extrapolate(text: str) -> str | None:
     return None if text.lower() == "none" else text
 
@@ -86,6 +94,9 @@ TARGET = {
 OPTIONS = {
     "weights": Flag("FILE", "An offline map file to apply, in place of our own weights."),
     "vectors": Flag("EAST:NORTH,...|none", "The vector pairs. By default, known pairs are found.", _vectors),
+    "fraction": Flag(
+        "NAME|FIELD=NAME,...|none", "The fraction that weights fields. By default, a land model's landfrac.", _fraction
+    ),
     "min_valid": Flag("SHARE", "The share of a target's weight that must be valid: 0.5 by default.", float),
     "backend": Flag("NAME", "auto (the default), cpu or cuda."),
     "plev": Flag(_LIST, "Target pressures, in Pa, or with units: 850hPa,500hPa.", _levels),
@@ -137,7 +148,7 @@ def in_flags(message: str) -> str:
     return re.sub(
         keyword,
         lambda match: _spelt(match[1]) + " " * (match["value"] is not None),
-        message.replace("vectors=False", "vectors=none"),
+        re.sub("(vectors|fraction)=False", r"\1=none", message),
     )
 
 

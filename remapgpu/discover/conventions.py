@@ -9,6 +9,7 @@ from remapgpu.discover.models import TABLES
 from remapgpu.discover.models.table import Axis, Patterns, Role
 
 HYBRID_PAIRS = tuple(pair for table in TABLES for pair in table.hybrid_pairs)
+MEMBERS = tuple(each for table in TABLES for each in table.members)
 
 _SLOT = re.compile(r"<(?P<east>\w+)\|(?P<north>\w+)>")
 

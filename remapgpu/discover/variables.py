@@ -17,6 +17,7 @@ from remapgpu.discover import conventions
 from remapgpu.discover.models.table import Axis, Role
 from remapgpu.engines.arrays import to_host
 from remapgpu.formats import packing
+from remapgpu.formats.units import is_date
 from remapgpu.runtime import cache, upstream
 
 Decision = TypeVar("Decision")
@@ -45,7 +46,9 @@ class Description:
     def of(cls, variable: xr.Variable) -> "Description":
         encoding = {key: value for key, value in variable.encoding.items() if key in _TELLING_ENCODING}
         attrs = dict(variable.attrs)
-        return cls(variable.dims, variable.shape, variable.dtype, attrs, encoding, upstream.is_chunked(variable))
+        # pandas's own types, such as categories, can't have two axes.
+        dtype = variable.dtype if isinstance(variable.dtype, np.dtype) else np.dtype(object)
+        return cls(variable.dims, variable.shape, dtype, attrs, encoding, upstream.is_chunked(variable))
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -58,6 +61,9 @@ class Description:
     @property
     def is_continuous(self) -> bool:
         """True if a mean of its values means anything. Decoding turns flags that have a fill value into floats."""
+        is_time = is_date(self.text("units")) or self.text("dtype").startswith("timedelta")
+        if is_time or any(key in self.attrs for key in ("flag_values", "flag_masks", "flag_meanings")):
+            return False
         if packing.is_packed(self.attrs) or packing.is_packed(self.encoding):
             return self.is_numeric
         return self.dtype.kind == "f" and np.dtype(self.encoding.get("dtype", "f")).kind == "f"
@@ -112,7 +118,7 @@ class Variables(Mapping[Hashable, Description]):
 
     def name_of(self, key: Hashable) -> Hashable:
         """The name by which users know a variable."""
-        return self._lone_name if key == LONE else key
+        return self._lone_name if key == LONE and self.is_lone else key
 
     @cached_property
     def sizes(self) -> dict[Hashable, int]:

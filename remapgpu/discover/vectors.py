@@ -12,6 +12,7 @@ from remapgpu.errors import RemapError
 _NOT_LINEAR = re.compile(
     r"maximum|minimum|variance|standard_deviation|median|range|root_mean_square|absolute|sum_of_squares|mode"
 )
+_PRODUCTS = re.compile(r"squar|varian|gradient|derivative|kinetic|zonal(ly)? (mean|averag)")
 
 
 class Components(NamedTuple):
@@ -36,7 +37,7 @@ def find(variables: Variables, given: Sequence[Components] | None = None) -> lis
     taken: set[Hashable] = set()
     by_name = list(_pairs_by_name(variables))
     by_standard_name = _pairs_by_standard_name(variables, paired=set().union(*by_name))
-    for pair in *by_name, *by_standard_name:
+    for pair in *by_name, *by_standard_name, *_pairs_by_long_name(variables):
         east, north = variables[pair.east], variables[pair.north]
         if taken.isdisjoint(pair) and _are_alike(east, north) and _is_linear(east) and _is_linear(north):
             found.append(Vector(pair))
@@ -66,6 +67,22 @@ def _pairs_by_standard_name(variables: Variables, paired: set[Hashable]) -> Iter
             yield Components(easts[0], norths[0])
 
 
+def _pairs_by_long_name(variables: Variables) -> Iterator[Components]:
+    """Any others whose names differ by one U and V, or X and Y, and that call themselves zonal and meridional."""
+    for name, variable in variables.items():
+        if _direction(variable) == "east":
+            for letter in re.finditer("[uUxX]", text := str(name)):
+                north = text[: letter.start()] + chr(ord(letter[0]) + 1) + text[letter.end() :]
+                if north in variables and _direction(variables[north]) == "north":
+                    yield Components(name, north)
+
+
+def _direction(variable: Description) -> str | None:
+    words = variable.text("long_name").lower()
+    is_east, is_north = "zonal" in words or "eastward" in words, "meridional" in words or "northward" in words
+    return None if is_east == is_north or _PRODUCTS.search(words) else "east" if is_east else "north"
+
+
 def _are_alike(east: Description, north: Description) -> bool:
     """Turning mixes the two, so any units that both state must be the same, however they are spelt."""
     units = set()
@@ -78,7 +95,8 @@ def _are_alike(east: Description, north: Description) -> bool:
 
 def _is_linear(variable: Description) -> bool:
     """True if it turns with its axes. EAM's U10 is a speed, and a maximum in time is no component."""
-    meaning = variable.text("standard_name") or variable.text("long_name")
+    # EAMxx calls every standard name "MISSING".
+    meaning = variable.text("standard_name").removeprefix("MISSING") or variable.text("long_name")
     is_speed = re.fullmatch(r"(10 ?m )?wind[ _]speed.*", meaning.lower())
     return variable.is_continuous and not is_speed and not _NOT_LINEAR.search(variable.text("cell_methods"))
 

@@ -48,6 +48,11 @@ def covers_target(recipe: Recipe) -> bool:
     return cache.shared.get(("covers", recipe.token), lambda: bool(_columns(recipe).min() != ABSENT))
 
 
+def has_negative_weights(recipe: Recipe) -> bool:
+    """Those of a monotone map that are a rounding error below zero don't count."""
+    return cache.shared.get(("signed", recipe.token), lambda: bool(recipe.build(np.dtype("f4")).values.min() < -1e-7))
+
+
 def _columns(recipe: Recipe) -> np.ndarray:
     return cache.shared.get(("columns", recipe.token), lambda: recipe.build(np.dtype("f4")).columns)
 
@@ -56,12 +61,12 @@ def result_dtype(recipe: Recipe, dtype: np.dtype) -> np.dtype:
     """The input's type, except that whole numbers become doubles where they are averaged or may be NaN."""
     if dtype.kind in "iub" and (not (recipe.method.picks and covers_target(recipe))):
         return np.dtype(np.float64)
-    if dtype.kind not in "iubf" and (not (recipe.method.picks and covers_target(recipe))):
+    if dtype.kind not in "iubf" and not (recipe.method.picks and (dtype.kind in "mM" or covers_target(recipe))):
         raise RemapError(
             f"Values of type {dtype} can only be remapped by method='nearest', onto targets that the source "
             "covers. Convert them to real numbers, or leave them out."
         )
-    return dtype.newbyteorder("=")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def result_shape(recipe: Recipe, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
@@ -182,6 +187,8 @@ def _pick(recipe: Recipe, job: Job) -> Array:
         len(rows),
         max(_PICKS_A_TASK // max(result[:1].size, 1), 1),
     )
+    if result.dtype.kind in "mM":
+        result[:, columns == ABSENT] = "NaT"
     return result.reshape(result_shape(recipe, array.shape, axis))
 
 

@@ -15,9 +15,11 @@ from numba.extending import overload
 
 from remapgpu.runtime.jit import helper
 
-_FILLS = (1e20, 1e30, 3.4028236e33, 1e36, 9.969209968386869e36)
-
-LEAST_FILL = _FILLS[0]
+LEAST_FILL = 1e20
+_OTHER_FILL = 1e30
+# EAMxx's 3.4028236e33, CESM's 1e36 and netCDF's default fill lie in this range. So does what a time mean makes of
+# them where only some of its samples were missing, such as 2.8e33.
+_RANGE_OF_FILLS = (1.001e30, 1e37)
 
 NEGLIGIBLE = 1e-12
 """A weight this small is rounding: it makes no target signed, and a missing value under it does no harm."""
@@ -25,17 +27,23 @@ NEGLIGIBLE = 1e-12
 
 @cache
 def fill_values(dtype: np.dtype) -> tuple[Any, ...]:
-    """The values that are missing even when undeclared. Doubles may have been through single precision."""
-    return tuple(np.unique(np.array([*_FILLS, *np.array(_FILLS, np.float32)], dtype)))
+    """What is missing even when undeclared: four exact values, and then the ends of a range.
+
+    The exact ones come in pairs, because doubles may have been through single precision.
+    """
+    exact = (LEAST_FILL, np.float32(LEAST_FILL), _OTHER_FILL, np.float32(_OTHER_FILL))
+    return tuple(np.array([*exact, *_RANGE_OF_FILLS], dtype))
 
 
 def is_missing(values: Any) -> Any:
-    """True where a NumPy or CuPy array holds NaN or one of the fill values, just as the kernels decide it."""
-    missing = values != values
+    """True where a NumPy or CuPy array holds NaN or a fill value, just as the kernels decide it."""
     # No fill value fits in half precision, and whole numbers have none.
-    if values.dtype.kind == "f" and values.dtype.itemsize >= 4:
-        for fill in fill_values(values.dtype):
-            missing |= values == fill
+    if values.dtype.kind != "f" or values.dtype.itemsize < 4:
+        return values != values
+    *exact, low, high = fill_values(values.dtype)
+    missing = (values != values) | ((values >= low) & (values < high))
+    for fill in set(exact):
+        missing |= values == fill
     return missing
 
 
@@ -61,9 +69,10 @@ def is_ordinary(value: Any, fills: tuple[Any, ...]) -> Any:
 
 @helper
 def without_fills(value: Any, fills: tuple[Any, ...], nan: Any) -> Any:
-    for fill in fills:
+    first, second, third, fourth, low, high = fills
+    for fill in (first, second, third, fourth):
         value = where(value == fill, nan, value)
-    return value
+    return where((value >= low) & (value < high), nan, value)
 
 
 @helper

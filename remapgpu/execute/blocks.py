@@ -117,7 +117,7 @@ def _run_batch(recipe: Recipe, batch: list[Block], workspace: Workspace) -> None
     for block in batch:
         steps, n_turned = block.steps, len(block.values) if block.steps.turning else 0
         arrays = [moved_to(workspace.engine, each) for each in block.values]
-        arrays = _apply(steps.before, block.auxiliaries, arrays, workspace)
+        arrays = _apply(block, steps.before, block.auxiliaries, arrays, workspace)
         outs = _outs_for_weights(recipe, block, arrays, workspace)
         if steps.turning:
             steps.turning.remap(recipe, arrays[:n_turned], steps.axis, outs[:n_turned], workspace.min_valid)
@@ -145,16 +145,21 @@ def _finish(recipe: Recipe, block: Block, arrays: list[Array], workspace: Worksp
     """Run the steps after the weights, for which the target's axes are one, and deliver the results."""
     steps = block.steps
     if steps.after:
-        axis, rank, n_target = steps.axis, len(recipe.target.shape), math.prod(recipe.target.shape)
+        axis, rank, n_target = steps.axis, len(recipe.target.shape), recipe.n_target
         arrays = [each.reshape(*each.shape[:axis], n_target, *each.shape[axis + rank :]) for each in arrays]
-        arrays = _apply(steps.after, block.auxiliaries[len(steps.before) :], arrays, workspace)
+        arrays = _apply(block, steps.after, block.auxiliaries[len(steps.before) :], arrays, workspace)
     for out, result in zip(block.outs, arrays, strict=True):
         copy_into(out, result if result.shape == out.shape else result.reshape(out.shape))
 
 
 def _apply(
-    steps: Sequence[Step], auxiliaries: Sequence[tuple[Array, ...]], arrays: list[Array], workspace: Workspace
+    block: Block,
+    steps: Sequence[Step],
+    auxiliaries: Sequence[tuple[Array, ...]],
+    arrays: list[Array],
+    workspace: Workspace,
 ) -> list[Array]:
+    workspace = workspace._replace(n_fields=len(block.values))
     for step, own in zip(steps, auxiliaries, strict=False):
         arrays = step.apply(arrays, [moved_to(workspace.engine, each) for each in own], workspace)
     return arrays
@@ -171,7 +176,7 @@ def _batches(recipe: Recipe, blocks: Sequence[Block], engine: Engine) -> Iterato
             yield [block]
             continue
         shape = block.shape_for_weights()
-        widest = max(shape[steps.axis], math.prod(recipe.target.shape) if steps.after else 0)
+        widest = max(shape[steps.axis], recipe.n_target if steps.after else 0)
         row_bytes, shape[steps.axis] = widest * block.dtypes[0].itemsize * len(block.values), 1
         n_cut = min((steps.axis, *steps.whole_axes))
         rows = max(math.prod(shape[n_cut:]), 1)

@@ -12,7 +12,7 @@ from remapgpu.engines.arrays import Array
 from remapgpu.execute import eager
 from remapgpu.formats import packing
 from remapgpu.formats.netcdf import truncation
-from remapgpu.plan.model import Plan, Task
+from remapgpu.plan.model import Metadata, Plan, Task
 from remapgpu.plan.operands import aligned
 from remapgpu.runtime import upstream
 
@@ -50,7 +50,7 @@ def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
         results |= graph.run(plan, later, variables.live)
     fields = dict(_fields(results, variables.live))
     kept = {
-        key: fields[key] if key in plan.outputs else _detached(variable)
+        key: fields[key] if key in plan.outputs else _copy(variable, plan.edited.get(key))
         for key, variable in variables.live.items()
         if key not in plan.dropped
     }
@@ -70,9 +70,12 @@ def _fields(
             yield output.name, upstream.new_variable(output.dims, array, attrs, encoding)
 
 
-def _detached(variable: xr.Variable) -> xr.Variable:
-    """A copy, so that a change to the result doesn't reach the input."""
-    return variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
+def _copy(variable: xr.Variable, changes: Metadata | None) -> xr.Variable:
+    """Values in memory are copied too, so that a change to the result doesn't reach the input."""
+    copy = variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
+    if changes:
+        copy.attrs, copy.encoding = changes.attrs.applied_to(copy.attrs), changes.encoding.applied_to(copy.encoding)
+    return copy
 
 
 def _assembled(plan: Plan, data: Labeled, kept: dict[Hashable, xr.Variable]) -> Labeled:

@@ -26,14 +26,14 @@ def decoded(variable: xr.Variable) -> xr.Variable:
     """The variable as if it had been opened with `mask_and_scale`. Values that are still in a file stay there."""
     declared = {key: variable.attrs[key] for key in (*FILL_KEYS, *PACKING_KEYS) if key in variable.attrs}
     if not declared:
-        return _without_default_fill(variable)
+        return variable
     variable = variable.to_base_variable()
     if variable.dtype.kind == "f" and not is_packed(declared) and _engines_know(declared, variable.dtype):
         variable.attrs = {key: value for key, value in variable.attrs.items() if key not in declared}
         variable.encoding = variable.encoding | declared
         return variable
     variable.encoding = {key: value for key, value in variable.encoding.items() if key not in declared}
-    return _without_default_fill(_masked_and_scaled(variable))
+    return _masked_and_scaled(variable)
 
 
 def lost_gaps_in_packing(attrs: Attributes, encoding: Attributes, dtype: np.dtype) -> bool:
@@ -72,28 +72,23 @@ def _masked_and_scaled(variable: xr.Variable) -> xr.Variable:
     return dataset.variables["field"]
 
 
-def _without_default_fill(variable: xr.Variable) -> xr.Variable:
-    """Unpacking turns netCDF's default fill into a number that the engines can't tell from data."""
-    encoding = variable.encoding
+def unpacked_default_fill(encoding: Attributes) -> tuple[float, float] | None:
+    """For packed numbers with no declared fill value: what netCDF's default, and the range's other end, unpack to."""
     if not is_packed(encoding) or any(encoding.get(key) is not None for key in (*FILL_KEYS, "_Unsigned")):
-        return variable
-    stored = np.dtype(encoding.get("dtype", variable.dtype))
-    if stored.kind not in "iu" or stored.itemsize not in (2, 4) or variable.dtype.kind != "f":
-        return variable
-    fill = stored.type(np.iinfo(stored).max if stored.kind == "u" else np.iinfo(stored).min + 1)
+        return None
+    stored: np.dtype = np.dtype(encoding.get("dtype", "f"))
+    if stored.kind not in "iu" or stored.itemsize not in (2, 4):
+        return None
+    limits = np.iinfo(stored)
+    codes = np.array([limits.max, limits.min] if stored.kind == "u" else [limits.min + 1, limits.max], stored)
     packing = {key: encoding[key] for key in PACKING_KEYS if key in encoding}
-    unpacked_fill = _masked_and_scaled(xr.Variable("one", np.array([fill]), packing)).values[0]
-    marked = variable.to_base_variable()
-    marked.attrs, marked.encoding = variable.attrs | {"_FillValue": unpacked_fill}, {}
-    masked = _masked_and_scaled(marked)
-    masked.encoding = encoding | {"_FillValue": fill}
-    return masked
+    fill, other_end = _masked_and_scaled(xr.Variable("two", codes, packing)).values.tolist()
+    return (fill, other_end) if fill != other_end else None
 
 
 def _engines_know(declared: Attributes, dtype: np.dtype) -> bool:
     """The engines screen for the usual fill values at no cost, which saves a pass over the data."""
-    fills, known = declared_fills(declared), ops.fill_values(dtype)
-    return all(fill.dtype.kind == "f" and (fill != fill or fill in known) for fill in fills)
+    return all(fill.dtype.kind == "f" and ops.is_missing(fill.astype(dtype)) for fill in declared_fills(declared))
 
 
 def is_within_packing(given: xr.Variable) -> bool:

@@ -1,27 +1,25 @@
 """From a Schema, a target and the options to a Plan."""
 
-import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import xarray as xr
 
 from remapgpu.discover.horizontal import leftovers
-from remapgpu.discover.horizontal.axes import Horizontal
+from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.schema import Schema
-from remapgpu.discover.variables import LONE
-from remapgpu.engines import dispatch
+from remapgpu.discover.vertical.coordinates import formula_terms
 from remapgpu.errors import RemapError
 from remapgpu.formats import packing
-from remapgpu.plan import tasks
+from remapgpu.formats.units import square_metres_in
+from remapgpu.plan import metadata, tasks
 from remapgpu.plan.fields import Field
 from remapgpu.plan.metadata import Surroundings
-from remapgpu.plan.methods import Recipes
-from remapgpu.plan.model import Output, Plan, Task
-from remapgpu.plan.operands import COLUMNS, Operand, decoding
+from remapgpu.plan.model import Metadata, Output, Plan, Task
 from remapgpu.plan.options import Options
+from remapgpu.plan.steps import StepPlanner
+from remapgpu.plan.surfaces import areas
 from remapgpu.plan.targets import LabeledTarget
-from remapgpu.plan.vertical.routes import LevelPlanner
 
 _NOT_WANTED = "it was left out"
 _LEFT_AS_THEY_WERE = " Remap such fields apart from the others, with their own source= or weights=, or leave them out."
@@ -32,7 +30,7 @@ class Selection:
     """Which variables the result is to hold. The others are still read where those need them."""
 
     fields: frozenset[Hashable] | None = None
-    """The only fields, if not all are wanted. Their coordinates stay, and so does whatever has no horizontal axis."""
+    """The only fields, if not all are wanted. What they rest on stays, and so does whatever has no horizontal axis."""
     excluded: frozenset[Hashable] = frozenset()
 
 
@@ -43,22 +41,20 @@ def build(schema: Schema, target: LabeledTarget, options: Options, selection: Se
 class _Builder:
     def __init__(self, schema: Schema, target: LabeledTarget, options: Options, selection: Selection) -> None:
         self._schema, self._variables, self._target, self._options = schema, schema.variables, target, options
-        self._selection, self._recipes = selection, Recipes(target.target, options)
-        self._levels = None
-        if schema.vertical and options.levels:
-            self._levels = LevelPlanner(schema.variables, schema.vertical, options.levels, options)
+        self._selection, self._steps = selection, StepPlanner(schema, target.target, options)
         self._outdated = self._outdated_variables()
 
     def plan(self) -> Plan:
         variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, _NOT_WANTED) | self._outdated
         placed = {key: self._schema.horizontal_of(key) for key in variables if key not in dropped}
-        unplaced = leftovers.find(variables, self._schema.horizontals)
-        dropped |= dict.fromkeys(self._unwanted([k for k, on in placed.items() if on or k in unplaced]), _NOT_WANTED)
-        fields = {key: self._field(key, on) for key, on in placed.items() if on and key not in dropped}
-        copied = {key: "it has no horizontal axis" for key, on in placed.items() if not on and key not in dropped}
-        if not fields and self._selection.fields is None:
-            unplaced |= leftovers.fields_along(variables, leftovers.long_axes(variables), self._schema.horizontals)
-        unplaced = {key: dims for key, dims in unplaced.items() if key in copied}
+        fields = self._fields({key: on for key, on in placed.items() if on})
+        others = [key for key, on in placed.items() if not on]
+        unplaced, is_selective = self._unplaced(others, has_fields=bool(fields)), self._selection.fields is not None
+        unwanted = [key for key, on in placed.items() if on and key not in fields]
+        unwanted += [key for key in unplaced if is_selective and key not in (self._selection.fields or ())]
+        dropped |= dict.fromkeys(unwanted, _NOT_WANTED)
+        unplaced = {key: dims for key, dims in unplaced.items() if key not in dropped}
+        copied = {key: "it has no horizontal axis" for key in others if key not in dropped}
         copied |= dict.fromkeys(unplaced, "no grid is known along its horizontal axis")
         left = [leftovers.report(variables, unplaced) + _LEFT_AS_THEY_WERE] if unplaced else []
         # A profile with no horizontal axis comes through, and keeps its levels' labels.
@@ -67,7 +63,8 @@ class _Builder:
             copied[dim] = "a variable that is copied lies along it"
 
         coordinates, cells = self._added_variables({*fields, *copied}, fields)
-        around = Surroundings(dropped, has_area="area" in cells, grid_mapping=self._target.grid_mapping)
+        has_cell_measure = "area" in cells and square_metres_in(str(cells["area"].attrs.get("units"))) is not None
+        around = Surroundings(dropped, has_cell_measure, self._target.grid_mapping)
         planned = tuple(self._tasks(fields, around))
         outputs = {each.name: each for task in planned for each in task.outputs if each.name in fields}
         self._check_names(coordinates.keys() | set(self._target.dims), fields, copied)
@@ -78,48 +75,53 @@ class _Builder:
             outputs={key: outputs[key] for key in fields},
             copied={key: copied[key] for key in variables if key in copied},
             dropped={key: dropped[key] for key in variables if key in dropped},
+            edited=self._edited(copied, dropped.keys() - coordinates.keys() - cells.keys(), coordinates),
             new_coordinates=coordinates,
             cell_variables=cells,
             sizes=self._result_sizes(outputs, copied, coordinates | cells),
             has_new_levels=any(field.new_axes for field in fields.values()),
             backend=self._options.backend,
             min_valid=self._options.min_valid,
-            warnings=(*self._warnings(planned), *(self._levels.warnings if self._levels else ()), *left),
+            warnings=(*self._warnings(planned), *left),
             leftovers="".join(left),
         )
 
     def _outdated_variables(self) -> dict[Hashable, str]:
         """What describes the source or its levels, each with the reason for dropping it."""
-        old_levels = self._schema.vertical.describing if self._schema.vertical else ()
-        old_grids = (key for horizontal in self._schema.horizontals for key in horizontal.own_variables)
-        return dict.fromkeys(old_levels, "it describes the old levels") | dict.fromkeys(
-            old_grids, "it describes the source grid"
-        )
+        schema, reasons = self._schema, {}
+        for key in schema.vertical.describing if schema.vertical else ():
+            reasons[key] = "it describes the old levels"
+        for horizontal in (*schema.horizontals, *schema.memberships):
+            reasons |= dict.fromkeys(horizontal.own_variables, "it describes the source grid")
+        return reasons | dict.fromkeys(schema.area_weights, "it is worked out anew for the target's cells")
 
     def _level_labels(self) -> set[Hashable]:
         axes = self._schema.vertical.axes if self._schema.vertical else set()
         return axes.intersection(self._variables) - self._selection.excluded
 
-    def _unwanted(self, fields: list[Hashable]) -> list[Hashable]:
-        if (chosen := self._selection.fields) is None:
-            return []
-        described = (self._variables[key] for key in chosen if key in self._variables)
-        kept = chosen.union(*(each.text("coordinates").split() for each in described))
-        return [key for key in fields if key not in kept]
+    def _unplaced(self, others: list[Hashable], has_fields: bool) -> dict[Hashable, Dims]:
+        """Those of the variables on no source that look like fields, each with its horizontal axes."""
+        variables, horizontals = self._variables, self._schema.horizontals
+        found = leftovers.find(variables, horizontals)
+        if not has_fields and self._selection.fields is None:
+            found |= leftovers.fields_along(variables, leftovers.long_axes(variables), horizontals)
+        return {key: found[key] for key in others if key in found}
 
-    def _field(self, key: Hashable, horizontal: Horizontal) -> Field:
-        stored, name = self._variables[key], self._variables.name_of(key)
-        recipe = self._recipes.for_field(horizontal.source, name, stored.is_continuous, is_alone=key == LONE)
-        # Integers that are only picked keep their fill values as they are.
-        stays_whole = not packing.is_packed(stored.attrs) and dispatch.result_dtype(recipe, stored.dtype).kind != "f"
-        decoded, decodes = (stored, False) if stays_whole else decoding(stored)
-        operand = Operand(key, stored.dims, horizontal, decodes)
-        dims = operand.dims if horizontal.dims else (COLUMNS, *operand.dims)
-        sizes = stored.sizes | {COLUMNS: math.prod(horizontal.shape)}
-        field = Field(key, decoded, operand, recipe, {dim: sizes[dim] for dim in dims})
-        if self._levels and (dim := self._levels.level_axis(key)) is not None:
-            self._levels.add_step(field, dim)
-        return field
+    def _fields(self, placed: dict[Hashable, Horizontal]) -> dict[Hashable, Field]:
+        """Those that are wanted, with the fields that they can't be understood without."""
+        chosen = self._selection.fields
+        fields = {key: self._steps.field(key, on) for key, on in placed.items() if chosen is None or key in chosen}
+        needed = {name for field in fields.values() for name in self._companions(field)}
+        fields |= {key: self._steps.field(key, placed[key]) for key in needed.intersection(placed) - fields.keys()}
+        return {key: fields[key] for key in placed if key in fields}
+
+    def _companions(self, field: Field) -> Iterator[Hashable]:
+        """Its coordinates, the fraction that it is weighted by, and the surface pressure under its hybrid levels."""
+        yield from field.decoded.text("coordinates").split()
+        yield field.recorded.get("remap_fraction")
+        for dim in field.sizes.keys() - field.new_axes.keys():
+            if dim in self._variables:
+                yield from formula_terms(self._variables[dim].text("formula_terms")).values()
 
     def _tasks(self, fields: dict[Hashable, Field], around: Surroundings) -> Iterator[Task]:
         done: set[Hashable] = set()
@@ -128,7 +130,7 @@ class _Builder:
                 continue
             vector, members = self._schema.vectors.get(key), [field]
             if vector and self._outdated.keys().isdisjoint(vector.names):
-                members = [fields.get(each) or self._field(each, field.horizontal) for each in vector.names]
+                members = [fields.get(each) or self._steps.field(each, field.horizontal) for each in vector.names]
             if len(members) < len(vector.names if vector else ()) or not (vector and tasks.can_turn(members)):
                 vector, members = None, [field]
             done.update(each.key for each in members)
@@ -140,6 +142,10 @@ class _Builder:
         """The new coordinates, and what describes the target's cells. A DataArray has no room for most of that."""
         coordinates, levels = self._target.coordinates(), self._options.levels
         cells = self._target.cell_variables("nbnd" if self._variables.sizes.get("nbnd", 2) == 2 else "cell_nbnd")
+        if (solid_angles := cells.get("area")) is not None and not self._variables.is_lone:
+            cells["area"] = areas.in_source_units(self._schema, solid_angles)
+            weights = areas.weights(self._schema, solid_angles)
+            cells |= {name: each for name, each in weights if name not in self._selection.excluded}
         cells = {k: v for k, v in cells.items() if k not in taken and (k == "gw" or not self._variables.is_lone)}
         for name, coordinate in coordinates.items():
             if f"{name}_bnds" in cells:
@@ -149,6 +155,13 @@ class _Builder:
                 raise RemapError(f"The points have a coordinate {levels.name!r}, as the levels will. Drop theirs.")
             coordinates[levels.name] = levels.coordinate()
         return coordinates, cells
+
+    def _edited(
+        self, copied: Iterable[Hashable], absent: set[Hashable], coordinates: dict[Hashable, xr.Variable]
+    ) -> dict[Hashable, Metadata]:
+        axes = {each.attrs.get("axis") for each in coordinates.values()} & {"X", "Y"}
+        changes = {key: metadata.of_copy(key, self._variables[key], absent, axes) for key in copied}
+        return {key: each for key, each in changes.items() if each}
 
     def _check_names(
         self, needed: set[Hashable], fields: dict[Hashable, Field], copied: Mapping[Hashable, str]
@@ -172,4 +185,4 @@ class _Builder:
     def _warnings(self, planned: tuple[Task, ...]) -> tuple[str, ...]:
         read = (self._variables[key] for key in frozenset().union(*(task.input_names for task in planned)))
         is_doubtful = any(packing.lost_gaps_in_packing(each.attrs, each.encoding, each.dtype) for each in read)
-        return (packing.FOREIGN_FILL,) if is_doubtful else ()
+        return *([packing.FOREIGN_FILL] if is_doubtful else []), *self._steps.warnings

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.variables import Description
 from remapgpu.plan.operands import Auxiliary, Operand
+from remapgpu.steps.markers import Marker
 from remapgpu.steps.model import Step
 from remapgpu.weights.recipe import Recipe
 
@@ -29,6 +30,8 @@ class Field:
     recipe: Recipe
     sizes: dict[Hashable, int]
     """The axes on which the steps see it. These may include a time that only its surface pressure has."""
+    marker: Marker | None = None
+    """A value that may stand for a gap. It is masked before any other step."""
     before: list[PlannedStep] = field(default_factory=list)
     after: list[PlannedStep] = field(default_factory=list)
     whole_dims: set[Hashable] = field(default_factory=set)

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from remapgpu.discover.conventions import is_axis
+from remapgpu.discover.models.table import Axis
 from remapgpu.discover.variables import Description
+from remapgpu.discover.vertical.coordinates import formula_terms
 from remapgpu.engines import dispatch
 from remapgpu.formats import packing
 from remapgpu.formats.packing import FILL_KEYS, STORAGE_KEYS
@@ -24,7 +27,8 @@ class Surroundings(NamedTuple):
     """What a field's attributes may refer to."""
 
     dropped: Collection[Hashable]
-    has_area: bool
+    has_cell_measure: bool
+    """True if the result has an `area` that CF accepts, which one in steradians isn't."""
     grid_mapping: Hashable = None
     """The name of the target's, if it has one."""
 
@@ -40,9 +44,8 @@ def of_result(stored: Description, field: Field, around: Surroundings, keeps_ran
         encoding.pop("grid_mapping", None)
         attrs.pop("grid_mapping", None)
         attrs |= {} if around.grid_mapping is None else {"grid_mapping": around.grid_mapping}
-    encoding.pop("cell_measures", None)
     # Only the cells' area has a counterpart on the target.
-    if attrs.pop("cell_measures", None) and around.has_area:
+    if any([attrs.pop("cell_measures", None), encoding.pop("cell_measures", None)]) and around.has_cell_measure:
         attrs["cell_measures"] = "area: area"
     if all(key in encoding for key in FILL_KEYS) and encoding["_FillValue"] is not None:
         # Both now stand for NaN, and xarray refuses to write two that differ.
@@ -56,6 +59,23 @@ def of_result(stored: Description, field: Field, around: Surroundings, keeps_ran
         attrs.pop("dtype", None)
         encoding = {key: value for key, value in encoding.items() if key not in STORAGE_KEYS}
     return Metadata(_edit(stored.attrs, attrs), _edit(stored.encoding, encoding, _STALE_ENCODING))
+
+
+def of_copy(
+    key: Hashable, stored: Description, dropped: Collection[Hashable], target_axes: Collection[object]
+) -> Metadata | None:
+    """The changes to a variable that is copied, if any of its attributes would be untrue in the result."""
+    attrs, encoding = dict(stored.attrs), dict(stored.encoding)
+    if any(name in dropped for name in formula_terms(stored.text("formula_terms")).values()):
+        attrs.pop("formula_terms", None)
+        encoding.pop("formula_terms", None)
+    # CDO takes the levels for the Y axis of a grid that has only columns, and can't read a file that has two.
+    if str(attrs.get("axis")) in target_axes and stored.dims == (key,):
+        del attrs["axis"]
+        if "positive" in attrs or is_axis(key, Axis.LEVEL):
+            attrs["axis"] = "Z"
+    changes = Metadata(_edit(stored.attrs, attrs), _edit(stored.encoding, encoding))
+    return changes if any(edit.removed or edit.changed for edit in changes) else None
 
 
 def _edit(before: Mapping[Hashable, Any], after: Mapping[Hashable, Any], stale: frozenset = frozenset()) -> Edit:
@@ -75,6 +95,9 @@ def _still_fits(decoded: Description, recipe: Recipe) -> bool:
     if not stays_in_range or packing.has_foreign_fill(encoding, stored):
         return False
     fill = next(iter(packing.declared_fills(encoding)), None)
+    if fill is None and "_Unsigned" in encoding:
+        # xarray writes these numbers as signed ones unless they have a fill value.
+        return False
     if fill is None or stored.kind == "b":
         return dispatch.covers_target(recipe)
     # A mean of valid numbers could land on a fill value that lies among them.

@@ -29,7 +29,7 @@ class Edit(NamedTuple):
     removed: frozenset[Hashable]
     changed: Mapping[Hashable, Any]
 
-    def applied_to(self, given: Mapping[Any, Any]) -> dict[Hashable, Any]:
+    def applied_to(self, given: Mapping[Any, Any]) -> dict[Any, Any]:
         edited = {**given, **self.changed}
         for key in self.removed.intersection(edited):
             del edited[key]
@@ -132,6 +132,8 @@ class Plan:
     copied: Mapping[Hashable, str]
     dropped: Mapping[Hashable, str]
     """Each with its reason."""
+    edited: Mapping[Hashable, Metadata]
+    """The changes to those of the copied variables that have any."""
     new_coordinates: Mapping[Hashable, xr.Variable]
     """Those of the target, and any new levels."""
     cell_variables: Mapping[Hashable, xr.Variable]

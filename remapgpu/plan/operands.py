@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
-from remapgpu.discover.variables import Description
+from remapgpu.discover.variables import Description, Variables
 from remapgpu.engines.arrays import Array
 from remapgpu.formats import packing
 from remapgpu.runtime import upstream
@@ -92,6 +92,13 @@ class Derived:
 
 
 Auxiliary = Operand | Derived
+
+
+def operand_of(variables: Variables, name: Hashable, horizontal: Horizontal) -> Operand:
+    """A variable as it is once decoded. Without a name, the constant 1."""
+    if name is None:
+        return Operand(None, (), horizontal)
+    return Operand(name, variables[name].dims, horizontal, decodes=decoding(variables[name])[1])
 
 
 def operands_of(auxiliary: Auxiliary) -> Iterator[Operand]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -19,6 +19,8 @@ from remapgpu.errors import RemapError
 from remapgpu.plan.vertical.levels import Levels
 from remapgpu.runtime import cache
 from remapgpu.weights.methods import METHODS
+
+FractionArgument = str | Literal[False] | Mapping[Hashable, str | Literal[False] | None] | None
 
 VERTICAL_METHODS = ("log", "linear", "cell")
 EXTRAPOLATIONS = ("nearest", "linear", "ecmwf")
@@ -38,6 +40,7 @@ class Options:
     vertical_method: str | None = None
     extrapolate: str | None = None
     vectors: bool | Sequence[Any] | None = None
+    fraction: FractionArgument = None
     min_valid: float = 0.5
 
     def __post_init__(self) -> None:
@@ -47,6 +50,7 @@ class Options:
         if not (isinstance(self.min_valid, Real) and 0 <= self.min_valid <= 1):
             raise RemapError(f"min_valid is a share of a target's weight, from 0 to 1, not {self.min_valid!r}.")
         self._check_levels()
+        self._check_fraction()
         if self.pairs and len({name for pair in self.pairs for name in pair}) < 2 * len(self.pairs):
             raise RemapError(f"vectors={self.vectors!r} names a variable twice. Each can be in one pair only.")
 
@@ -86,7 +90,17 @@ class Options:
         """Each variable that an option names and that must exist, after the option's keyword."""
         named = [(keyword, getattr(self, keyword)) for keyword in ("pressure", "height")]
         named += [("vectors", name) for pair in self.pairs or () for name in pair]
+        if isinstance(self.fraction, Mapping):
+            named += [("fraction", name) for name in self.fraction]
         return [(keyword, name) for keyword, name in named if name is not None]
+
+    def _check_fraction(self) -> None:
+        for each in self.fraction.values() if isinstance(self.fraction, Mapping) else [self.fraction]:
+            if not (isinstance(each, str) or each is None or each is False):
+                raise RemapError(
+                    "fraction= takes the name of a variable, a dict of such names by field, or False, not "
+                    f"{type(each).__name__}. Put the fraction's values in the Dataset first."
+                )
 
     def _check_levels(self) -> None:
         check_choice("vertical_method", self.vertical_method, (*VERTICAL_METHODS, None))

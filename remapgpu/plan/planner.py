@@ -10,7 +10,7 @@ from remapgpu.discover.horizontal import maps, sources, stated
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.stated import SourceArgument
 from remapgpu.discover.schema import Schema
-from remapgpu.discover.variables import Variables
+from remapgpu.discover.variables import LONE, Variables
 from remapgpu.discover.vertical.coordinates import Vertical
 from remapgpu.errors import RemapError
 from remapgpu.formats.maps.read import read_map
@@ -87,7 +87,7 @@ class Request:
                 "Use the names of its variables."
             )
         for keyword, name in self.options.named_variables():
-            if name not in variables:
+            if name not in variables and name != variables.name_of(LONE):
                 raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
 
     def _map_file(self) -> MapFile | None:

@@ -12,13 +12,14 @@ from remapgpu.engines import dispatch
 from remapgpu.errors import RemapError
 from remapgpu.formats import packing
 from remapgpu.plan import metadata
-from remapgpu.plan.fields import Field
+from remapgpu.plan.fields import Field, PlannedStep
 from remapgpu.plan.metadata import Surroundings
 from remapgpu.plan.model import Output, Task
 from remapgpu.plan.operands import COLUMNS
 from remapgpu.plan.targets import LabeledTarget
+from remapgpu.steps.markers import MaskMarkers
 from remapgpu.steps.model import Steps
-from remapgpu.steps.vectors import Turning
+from remapgpu.steps.turning import Turning
 
 
 def can_turn(members: list[Field]) -> bool:
@@ -30,6 +31,11 @@ def can_turn(members: list[Field]) -> bool:
         raise RemapError(
             f"{east.key!r} and {north.key!r} are one vector, with the methods {east.recipe.method.name!r} and "
             f"{north.recipe.method.name!r}. Give both the same, or pass vectors=False."
+        )
+    if east.recorded.get("remap_fraction") != north.recorded.get("remap_fraction"):
+        raise RemapError(
+            f"{east.key!r} and {north.key!r} are one vector, but they aren't weighted by the same fraction. "
+            "Give both the same in fraction=, or pass vectors=False."
         )
     return True
 
@@ -51,9 +57,12 @@ def task_of(
         )
         for each in members:
             each.recorded["remap_vector"] = " ".join(names)
+    before = first.before
+    if any(markers := tuple(each.marker for each in members)):
+        before = [PlannedStep(MaskMarkers(first.dims.index(COLUMNS), markers)), *before]
     steps = Steps(
         axis=first.dims.index(COLUMNS),
-        before=tuple(each.step for each in first.before),
+        before=tuple(each.step for each in before),
         turning=turning,
         after=tuple(each.step for each in first.after),
         whole_axes=tuple(sorted(map(first.dims.index, whole_dims))),
@@ -65,7 +74,7 @@ def task_of(
         sizes=first.sizes,
         recipe=first.recipe,
         steps=steps,
-        auxiliaries=tuple(each.auxiliaries for each in (*first.before, *first.after)),
+        auxiliaries=tuple(each.auxiliaries for each in (*before, *first.after)),
         result_dims=_result_axes(first, target)[0],
         input_bytes=sum(math.prod(each.sizes.values()) * each.decoded.dtype.itemsize for each in members),
     )

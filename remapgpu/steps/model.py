@@ -12,7 +12,7 @@ import numpy as np
 
 from remapgpu.engines.arrays import Array
 from remapgpu.engines.choice import Engine
-from remapgpu.steps.vectors import Turning
+from remapgpu.steps.turning import Turning
 from remapgpu.weights.recipe import Recipe
 
 
@@ -21,6 +21,8 @@ class Workspace(NamedTuple):
     min_valid: float
     empty: Callable[[tuple[int, ...], np.dtype], Array]
     """Gives memory that lasts until the field's last step is done."""
+    n_fields: int = 1
+    """How many of the arrays are the field's own: two for a wind's east and north."""
 
 
 class Step(Protocol):
@@ -64,4 +66,4 @@ class Steps:
         return not (self.before or self.turning or self.after)
 
     def descriptions(self) -> list[str]:
-        return [step.description for step in (*self.before, self.turning, *self.after) if step]
+        return [step.description for step in (*self.before, self.turning, *self.after) if step and step.description]

@@ -142,6 +142,12 @@ def automatic(source: Source, target: Target, linear: bool = False) -> Method:
     return BILINEAR if source.holds_means or isinstance(source, LatLon) or linear else BOUNDED
 
 
+def for_fractions(source: Source, target: Target) -> Method:
+    """Fractions must go on adding up, and the totals that they weight must be kept wherever the target has cells."""
+    has_own_method = isinstance(source, SingleColumn | MapSource)
+    return CONSERVATIVE if target.has_cells and not has_own_method else automatic(source, target, linear=True)
+
+
 def _would_alias(source: Source, target: Target) -> bool:
     """True if a typical cell is over two of the source's spacings across."""
     return target.spacing > 2 * source.spacing

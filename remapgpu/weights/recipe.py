@@ -1,5 +1,6 @@
 """What it takes to build a set of weights, in a form that is small to send and cheap to compare."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from remapgpu.grids.protocols import Source, Target
 from remapgpu.runtime import cache
 from remapgpu.weights import identity, sizes
 from remapgpu.weights.methods import Method
-from remapgpu.weights.model import Weights
+from remapgpu.weights.model import ABSENT, Operation, Weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +18,12 @@ class Recipe:
     source: Source
     target: Target
     method: Method
+    absent_is_zero: bool = False
+    """True if the part of a target that the source doesn't cover holds zero, as it does of a fraction."""
 
     @cached_property
     def token(self) -> str:
-        return cache.token(self.source.token, self.target.token, self.method.name)
+        return cache.token(self.source.token, self.target.token, self.method.name, self.absent_is_zero)
 
     @cached_property
     def n_source(self) -> int:
@@ -37,9 +40,16 @@ class Recipe:
             ("copies", self.token), lambda: identity.same_columns(self.source, self.target) is not None
         )
 
+    @cached_property
+    def n_target(self) -> int:
+        return math.prod(self.target.shape)
+
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
         self.require_room()
         if (columns := identity.same_columns(self.source, self.target)) is not None:
             return identity.copying(self.source, self.target, columns, dtype)
-        return self.method.build(self.source, self.target, dtype)
+        weights = self.method.build(self.source, self.target, dtype)
+        if self.absent_is_zero and weights.columns.min() == ABSENT:
+            return Weights.from_matrix(weights.to_matrix(), weights.target_shape, Operation.SUM)
+        return weights

@@ -6,7 +6,8 @@ from remapgpu import RemapError
 from remapgpu.discover import vectors
 from remapgpu.discover.variables import Variables
 from remapgpu.execute import blocks
-from tests.support import cube, on_grid
+from remapgpu.grids import Grid
+from tests.support import cube, on_grid, shared_file
 
 GRID = (30, 60)
 
@@ -132,6 +133,44 @@ def test_a_flow_that_is_purely_eastward_is_still_turned():
     xr.testing.assert_equal(data.remap.to_grid(GRID), data.remap.to_grid(GRID, vectors=[("U", "V")]))
 
 
+def gusty(name, times=12):
+    """A flow across the poles that veers from time to time, about a steady one."""
+    data = on_grid(Grid.from_name(name)).set_coords(["lat", "lon"])
+    turn = xr.DataArray(np.arange(times) * 360 / times, dims="time")
+    steady, veering = over_the_pole(data["lat"], data["lon"]), over_the_pole(data["lat"], data["lon"] + turn)
+    return data.assign({name: (a + b).T.drop_attrs() for name, a, b in zip("UV", steady, veering, strict=True)})
+
+
+STATISTICS = {
+    "maximum": lambda data: data.max("time"),
+    "minimum": lambda data: data.min("time"),
+    "quantile": lambda data: data.quantile(0.8, "time"),
+    "spread": lambda data: data.std("time"),
+}
+
+
+@pytest.mark.parametrize("name", ["ne6np4:bilinear", "ne8pg2"])
+@pytest.mark.parametrize("statistic", STATISTICS)
+def test_statistics_of_a_wind_are_not_turned_but_its_mean_is(name, statistic):
+    data = gusty(name)
+    both = xr.concat([STATISTICS[statistic](data).drop_vars("quantile", errors="ignore"), data.mean("time")], "row")
+    found, scalars, turned = (both.remap.to_grid(GRID, vectors=each) for each in (None, False, ("U", "V")))
+    xr.testing.assert_allclose(found.isel(row=0), scalars.isel(row=0), rtol=0, atol=1e-13)
+    xr.testing.assert_equal(found.isel(row=1), turned.isel(row=1))
+
+
+def test_real_winds_are_turned_and_their_extremes_are_not():
+    ne8 = xr.load_dataset(shared_file("models/homme26x3458.t.3.nc"), decode_times=False).set_coords(["lat", "lon"])
+    ne4 = xr.load_dataset(shared_file("models/E3SM-MMF.mli.0010-01-01-00000.nc"))[["state_u", "state_v"]]
+    ne8, ne4 = ne8[["U", "V"]], ne4.rename(state_u="U", state_v="V")
+    for flow, source in (ne8, None), (ne8.mean("time"), None), (ne4, "ne4pg2"):
+        found, turned = (flow.remap.to_grid(GRID, source=source, vectors=each) for each in (None, ("U", "V")))
+        xr.testing.assert_equal(found, turned)
+    for extreme in ne8.max("time"), ne8.min("time"):
+        found, scalars = (extreme.remap.to_grid(GRID, vectors=each) for each in (None, False))
+        xr.testing.assert_allclose(found, scalars, rtol=0, atol=1e-4)
+
+
 def test_named_pairs():
     result = winds().rename(U="a", V="b").remap.to_grid(GRID, vectors=[("a", "b")])
     np.testing.assert_array_equal(result["b"], winds().remap.to_grid(GRID)["V"])
@@ -160,10 +199,19 @@ def pairs_among(names, **attrs):
     [
         *("U V", "ua va", "uas vas", "UBOT VBOT", "U850 V850", "u10 v10", "TAUX TAUY", "tauu tauv", "TUQ TVQ"),
         *("state_u state_v", "pbuf_TAUX pbuf_TAUY", "U_at_850hPa V_at_850hPa", "Y.c.uₕ.east Y.c.uₕ.north"),
+        *("UAP VAP", "FU FV", "UTEND_TOT VTEND_TOT", "UT1RDGBETA VT1RDGBETA", "BUTGWSPEC BVTGWSPEC", "DUV DVV"),
+        *("TAUARDGBETAX TAUARDGBETAY", "ZonalVapFlux MeridionalVapFlux", "surf_mom_flux_U surf_mom_flux_V", "U2M V2M"),
+        *("a2x_Sa_u a2x_Sa_v", "x2a_Faxx_taux x2a_Faxx_tauy"),
     ],
 )
 def test_known_pairs(pair):
     assert pairs_among(f"T {pair}") == [pair]
+
+
+def test_long_names():
+    attrs = {"QUDX": "Zonal moisture transport", "QUDY": "Meridional moisture transport"}
+    attrs |= {"UP2": "Zonal Velocity Variance", "VP2": "Meridional Velocity Variance"}
+    assert pairs_among(" ".join(attrs), **{name: {"long_name": text} for name, text in attrs.items()}) == ["QUDX QUDY"]
 
 
 def test_standard_names():
@@ -183,7 +231,7 @@ def test_a_stress_may_be_in_pascals_or_in_newtons():
 
 
 def test_what_only_looks_like_a_pair():
-    assert pairs_among("UU VV U_std V_std U850 V200 U") == []
+    assert pairs_among("UU VV VU U2 V2 U_std V_std U850 V200 U") == []
     assert pairs_among("U10 V10", U10={"long_name": "10m wind speed"}) == []
     assert pairs_among("U V", U={"cell_methods": "time: maximum"}) == []
 

@@ -8,6 +8,9 @@ _ON_ANY_GRID = r"(_(d|dyn|gll|\d.*))?"
 CONVENTIONS = Conventions(
     model="CAM-SE",
     names={
+        Role.AREA_WEIGHT: ("areawt(_.*)?", "area_weight(_.*)?"),
+        Role.AREA_FRACTION: ("(.*_)?(land|ocn|ocean|ice|lake)_?frac(tion)?(_.*)?",),
+        Role.ZERO_WHERE_ABSENT: ("sst" + _ON_ANY_GRID,),
         Role.PRESSURE: ("p(mid|int)" + _ON_ANY_GRID,),
         Role.ALTITUDE: ("z3" + _ON_ANY_GRID,),
         Role.HYBRID_COEFFICIENT: ("hy[ab][mi]",),
@@ -28,6 +31,18 @@ CONVENTIONS = Conventions(
         Axis.COLUMN: ("ncol.*",),
     },
     hybrid_pairs=(("hyam", "hybm"), ("hyai", "hybi")),
-    vectors=("<U|V>(BOT|Q|T|GWD)", "<U|V>TGW(ORO|SPEC)", "TAU(GW|TMS|BLJ)?<X|Y>"),
-    suffixes=("_d", "_dyn", "_gll", r"_\d+[ew].*"),
+    vectors=(
+        # The wind before and after the physics, at the bottom, and its fluxes.
+        "<U|V>(AP|BP|BOT|OBS|Q|T|FLX|PWP(_CLUBB)?)",
+        "OMEGA<U|V>",
+        # Forcing and tendencies.
+        "F<U|V>",
+        "D<U|V>V",
+        "<U|V>(GWD|TEND.*|TGW.*|T.*RDG.*)",
+        ".*<U|V>T(GWSPEC|END[1-5])",
+        "ZM(MT|UPG|DPG|IC[UD])<U|V>",
+        # Stresses.
+        "TAU.*<X|Y>",
+    ),
+    suffixes=("_d", "_dyn", "_gll", r"_\d+[ew].*", "_fvm", "&IC"),
 )

@@ -10,6 +10,7 @@ CONVENTIONS = Conventions(
         Role.OUTLINE: (r".*(bnds|bounds|vertices|corner).*",),
         Role.CELL_AREA: ("area", "grid_area", "cell_area"),
         Role.ROW_WEIGHT: ("gwt?", "w_stag", "nlon", "wnummax", "coslat"),
+        Role.AREA_FRACTION: ("sft(l|o|gi)f",),
         Role.PRESSURE: ("plev", "pres", "pressure"),
         Role.DOUBTFUL_PRESSURE: ("p",),
         Role.ALTITUDE: ("zg?", "altitude"),
@@ -21,6 +22,7 @@ CONVENTIONS = Conventions(
         Role.LATITUDE: ("latitude",),
         Role.LONGITUDE: ("longitude",),
         Role.CELL_AREA: ("cell_area",),
+        Role.AREA_FRACTION: ("((land|sea|sea_ice|land_ice)_)?area_fraction",),
         Role.PRESSURE: ("air_pressure",),
         Role.ALTITUDE: ("altitude", "geopotential_height"),
         Role.SURFACE_PRESSURE: ("surface_air_pressure",),
@@ -39,5 +41,6 @@ CONVENTIONS = Conventions(
         Axis.STATION: (".*(station|site|point|track|traj|flight|profile|obs|buoy|location|sample).*",),
         Axis.AUXILIARY: (".*(bnds?|bounds|band)",),
     },
-    vectors=(r"<u|v>a?s?", r"<u|v>a?\d+m?", "<u|v>(wnd|wind|ivt)", "tau<u|v>", "<u_east|v_north>"),
+    # A number is a height or a pressure, but U2 is a square.
+    vectors=(r"<u|v>a?s?", r"<u|v>a?(?!2(?![\dm]))\d+m?", "<u|v>(wnd|wind|ivt)", "tau<u|v>", "<u_east|v_north>"),
 )

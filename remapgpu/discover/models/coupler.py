@@ -10,8 +10,11 @@ CONVENTIONS = Conventions(
         Role.CELL_AREA: ("dom_?[a-z]x?_aream?",),
         # Fluxes such as Faxx_lat are latent heat.
         Role.NOT_A_GRID_COORDINATE: ("(.*_)?F[aloirgwx]{3}_lat",),
+        Role.AREA_FRACTION: ("(.*_)?[aolig]fra[cd]", ".*_lfrin"),
+        Role.ZERO_WHERE_ABSENT: ("(.*_)?S[oil]_t(ref)?",),
     },
     axes={Axis.GRID_SIDE: (".+_n[xy]",)},
+    vectors=(".*_tau<x|y>",),
     bundles=(
         # The domain, the fractions and the air-sea fluxes on a component's grid.
         f"(dom|frac|xao)_?{_COMPONENT}x?",

@@ -9,6 +9,6 @@ CONVENTIONS = Conventions(
         Role.SURFACE_PRESSURE: ("state_ps",),
         Role.TEMPERATURE: ("state_t",),
     },
-    vectors=("T<U|V>[QH]",),
+    vectors=("T<U|V>[QH]", "ws<x|y>"),
     prefixes=("state_", "ptend_", "pbuf_", "cam_in_", "cam_out_"),
 )

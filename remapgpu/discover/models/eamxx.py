@@ -18,8 +18,10 @@ CONVENTIONS = Conventions(
         Role.SURFACE_HEIGHT: ("phis" + _ON_ANY_GRID,),
         Role.GEOPOTENTIAL_ON_LEVELS: ("(phi|geopotential)_(mid|int)",),
         Role.TEMPERATURE: ("t_mid" + _ON_ANY_GRID,),
-        Role.STACKED_VECTOR: ("(horiz_winds|surf_mom_flux)(_at_.*)?",),
+        Role.AREA_WEIGHT: (r"area(pg\d|np\d|gll)",),
+        Role.STACKED_VECTOR: ("(.*_)?(horiz_winds|surf_mom_flux|wind_stress_tms)(_(at_.*|prev|tend))?",),
     },
     axes={Axis.COMPONENT: (r"dim\d*", "cmp", "comp(onents?)?"), Axis.AUXILIARY: (r"dim\d",)},
+    vectors=("<Zonal|Meridional>.*", ".*_<U|V>"),
     suffixes=("_at_.*", "_mid"),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import NamedTuple
 
 Patterns = tuple[str, ...]
 """Regular expressions. One of them must match the whole of a name, in any case."""
@@ -17,6 +18,11 @@ class Role(Enum):
     OUTLINE = "the corners or edges of cells"
     CELL_AREA = "cell area"
     ROW_WEIGHT = "the weight or the length of each row of a lat-lon grid"
+    AREA_WEIGHT = "another measure of the cells' areas"
+    AREA_FRACTION = "a fraction of each cell's area"
+    LAND_FRACTION = "the fraction that a land model's fields stand for"
+    LAND_MODEL_MASK = "a mask that only a land model writes"
+    ZERO_WHERE_ABSENT = "a surface's temperature, which is 0 K where that surface is absent"
     PRESSURE = "pressure on levels"
     DOUBTFUL_PRESSURE = "pressure, if nothing else is"
     ALTITUDE = "altitude of levels"
@@ -47,12 +53,21 @@ class Axis(Enum):
     MODEL_COLUMN = "the columns of one of the model's grids"
     COLUMN = "columns, or elements"
     LAND_COLUMN = "a land model's columns, which have no coordinates where they hold no values"
+    LAND_HISTORY = "the cells of a land model's history, whose fields are per unit of land"
+    LAND_LAYER = "layers or types that only a land model has"
     GRID_SIDE = "one of a grid's two axes, of which one has length 1 if the grid is unstructured"
     OTHER_HORIZONTAL = "places on a grid that are not its columns, or the columns of another model"
     STATION = "stations, or the points of a track"
     NODE = "the nodes in an element"
     COMPONENT = "the components of a vector"
     AUXILIARY = "bounds or spectral bands"
+
+
+class Members(NamedTuple):
+    """An axis that lists the parts of all the cells, and what the names of the variables about it begin with."""
+
+    axis: str
+    prefix: str
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,7 @@ class Conventions:
     axes: Mapping[Axis, Patterns] = field(default_factory=dict)
     bundles: Patterns = ()
     """The coupler's bundles. The first pattern that matches gives the component on whose grid a bundle lies."""
+    members: tuple[Members, ...] = ()
     hybrid_pairs: tuple[tuple[str, str], ...] = ()
     """The names of the coefficients a and b in p = a P0 + b PS."""
     vectors: Patterns = ()

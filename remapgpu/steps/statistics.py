@@ -1,0 +1,109 @@
+"""Tell a flow from a statistic of one, such as its maximum, that has kept the names U and V.
+
+East and north turn through a full circle round a pole. So the zonal means of a true flow's components go to zero
+there, and those of a maximum, a minimum, a quantile or a spread don't. Turning such a pair would tear it at the poles.
+
+For each level and time, the values on the columns nearest each pole are fitted by least squares with a smooth flow plus
+a constant in each component. The flow's Cartesian components are quadratics, and it has cubic terms of pure rotation
+and divergence too. The pair is a statistic if the constants are a fair part of the values and stand clear of what the
+fit leaves over. Squares can be too rough for that, but give themselves away by never changing sign.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from remapgpu.engines import ops
+from remapgpu.engines.arrays import Array, is_on_device, module_of
+from remapgpu.grids import sphere
+from remapgpu.grids.protocols import Source
+
+_COLUMNS = 48
+_TERMS = 16
+# The ratio of variances that the constants must reach. Real winds on ne4pg2 and ne8np4 gave at most 3.9, white noise
+# passes it once in 2,000 rows, and maxima and minima of real winds over three times gave at least 7.3.
+_LEAST_VARIANCE_RATIO = 5.0
+# As a share of the root mean square. Constants that are smaller do less harm turned than the flow beside them unturned.
+_LEAST_CONSTANT = 0.08
+# A mean of squares less a squared mean can be a little below zero.
+_ROUNDING_OF_VARIANCES = 0.01
+
+
+class PolarSample(NamedTuple):
+    """For each pole that the source surrounds, if any."""
+
+    columns: Array
+    """(pole, column)."""
+    projections: Array
+    """(pole, term, value), for the east values and then the north ones. The first rows are an orthonormal basis of
+    the fit, with the constants last. Two more give the constants themselves."""
+
+    @classmethod
+    def of(cls, source: Source, lat: np.ndarray, lon: np.ndarray) -> "PolarSample":
+        """`lon` is the meridian by which each column measures east."""
+        spacing = source.spacing or math.degrees(math.sqrt(4 * math.pi / source.size))
+        samples = {sign: _round_pole(sign * lat, lon, spacing) for sign in (1, -1)}
+        columns = {sign: each for sign, each in samples.items() if each is not None}
+        projections = [_projections(lat[each], lon[each], sign) for sign, each in columns.items()]
+        return cls(
+            columns=np.array(list(columns.values()), np.int64).reshape(-1, _COLUMNS),
+            projections=np.array(projections).reshape(-1, _TERMS + 2, 2 * _COLUMNS),
+        )
+
+
+def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Array:
+    """A flag for each row of the pair, whose columns lie along `axis`. A pole with a gap in its sample has no say."""
+    xp, shape = module_of(pair[0]), pair[0].shape
+    if not len(sample.columns):
+        return xp.zeros(shape[:axis] + shape[axis + 1 :], bool)
+    seen = xp.concatenate([xp.moveaxis(each, axis, -1)[..., sample.columns] for each in pair], axis=-1)
+    seen = seen.astype(np.float64)
+    is_whole = (abs(seen) < ops.LEAST_FILL).all(axis=-1, keepdims=True)
+    seen = xp.where(is_whole, seen, 0)
+    fitted = _projected(seen, sample.projections)
+    squares, total = (fitted * fitted).sum(axis=-2), (seen * seen).sum(axis=(-1, -2))
+    left_over = total - squares[..., :_TERMS].sum(axis=-1)
+    by_constants, constants = squares[..., _TERMS - 2 : _TERMS].sum(axis=-1), squares[..., _TERMS:].sum(axis=-1)
+    stand_clear = by_constants / 2 > _LEAST_VARIANCE_RATIO * left_over / (2 * _COLUMNS - _TERMS)
+    are_offset = stand_clear & (constants * _COLUMNS > _LEAST_CONSTANT**2 * total)
+
+    least_peak = xp.minimum(seen[..., :_COLUMNS].max(axis=(-1, -2)), seen[..., _COLUMNS:].max(axis=(-1, -2)))
+    are_magnitudes = least_peak * _ROUNDING_OF_VARIANCES > xp.maximum(-seen.min(axis=(-1, -2)), 0)
+    return xp.ascontiguousarray(are_offset | are_magnitudes)
+
+
+def _projected(seen: Array, projections: Array) -> Array:
+    if is_on_device(seen):
+        # cuBLAS would take longer to load than a GPU does to remap a whole run.
+        return (seen[..., None, :] * projections).sum(axis=-1)
+    return np.einsum("...pv,ptv->...pt", seen, projections)
+
+
+def _round_pole(lat: np.ndarray, lon: np.ndarray, spacing: float) -> np.ndarray | None:
+    """The columns nearest the north pole, or None if they don't surround it.
+
+    They are kept apart, because a lat-lon grid's would otherwise all lie on its last row.
+    """
+    candidates = np.flatnonzero(lat > max(90 - 16 * spacing, 30))
+    candidates = candidates[np.argsort(-lat[candidates], kind="stable")]
+    positions = sphere.to_vectors(lat[candidates], lon[candidates])
+    chosen: list[int] = []
+    while len(candidates) and len(chosen) < _COLUMNS:
+        chosen.append(candidates[0])
+        is_apart = np.linalg.norm(positions - positions[0], axis=1) > 0.7 * math.radians(spacing)
+        candidates, positions = candidates[is_apart], positions[is_apart]
+    quarters = set(lon[chosen[: _COLUMNS // 3]] % 360 // 90)
+    return np.array(chosen) if len(chosen) == _COLUMNS and len(quarters) == 4 else None
+
+
+def _projections(lat: np.ndarray, lon: np.ndarray, sign: int) -> np.ndarray:
+    radius, cos, sin = np.cos(np.radians(lat)), np.cos(np.radians(lon)), np.sin(np.radians(lon))
+    radius /= radius.max()
+    x, y, zero, one = radius * cos, radius * sin, np.zeros(len(lat)), np.ones(len(lat))
+    uniform_flows = np.r_[-sin, -sign * cos], np.r_[cos, -sign * sin]
+    terms = [flow * np.tile(each, 2) for each in (one, x, y, x * x, x * y, y * y) for flow in uniform_flows]
+    terms += [np.r_[radius**3, zero], np.r_[zero, radius**3], np.r_[one, zero], np.r_[zero, one]]
+    design = np.array(terms).T
+    return np.vstack([np.linalg.qr(design)[0].T, np.linalg.pinv(design)[-2:]])

@@ -91,7 +91,7 @@ class Variables(Mapping[Hashable, Description]):
     @classmethod
     def of(cls, data: xr.Dataset | xr.DataArray) -> "Variables":
         if isinstance(data, xr.Dataset):
-            return cls(dict(data.variables), data.coords.keys())
+            return cls(*upstream.parts_of(data))
         if isinstance(data, xr.DataArray):
             return cls({**data.coords.variables, LONE: data.variable}, data.coords.keys(), data.name)
         raise TypeError(

@@ -54,7 +54,7 @@ def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
         for key, variable in variables.live.items()
         if key not in plan.dropped
     }
-    return Executed(_assembled(plan, data, kept), backend)
+    return Executed(_assembled(plan, data, kept, variables.coordinate_names), backend)
 
 
 def _fields(
@@ -78,11 +78,13 @@ def _copy(variable: xr.Variable, changes: Metadata | None) -> xr.Variable:
     return copy
 
 
-def _assembled(plan: Plan, data: Labeled, kept: dict[Hashable, xr.Variable]) -> Labeled:
+def _assembled(
+    plan: Plan, data: Labeled, kept: dict[Hashable, xr.Variable], coordinate_names: frozenset[Hashable]
+) -> Labeled:
     # Handing over the indexes keeps a MultiIndex whole. Making the new ones here saves xarray's alignment,
     # which took longer than remapping a field.
     indexes: dict[Hashable, Index] = {name: index for name, index in data.xindexes.items() if name in plan.copied}
-    labels = {name: kept.pop(name) for name in data.coords if name in kept}
+    labels = {name: kept.pop(name) for name in list(kept) if name in coordinate_names}
     labels |= {name: coordinate.copy() for name, coordinate in plan.new_coordinates.items()}
     for name in plan.new_coordinates:
         if (coordinate := labels[name]).dims != (name,):

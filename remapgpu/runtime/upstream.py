@@ -38,6 +38,11 @@ def is_loaded(variable: xr.Variable) -> bool:
     return bool(variable._in_memory) or not (is_as_opened(variable) or is_chunked(variable))
 
 
+def parts_of(dataset: xr.Dataset) -> tuple[dict[Hashable, xr.Variable], set[Hashable]]:
+    """A Dataset's variables and the names of its coordinates. Its public views of them are slow to go through."""
+    return dict(dataset._variables), dataset._coord_names
+
+
 def new_variable(dims: tuple[Hashable, ...], array: Any, attrs: dict, encoding: dict) -> xr.Variable:
     """A variable of parts that are known to fit, which takes a third of the time without the constructor's checks."""
     variable = xr.Variable.__new__(xr.Variable)

@@ -43,6 +43,7 @@ def test_objects_that_skip_the_constructors_are_whole():
     dataset = upstream.new_dataset(variables, {"x"}, dict(expected.xindexes), expected.attrs, {"x": 3})
     xr.testing.assert_identical(dataset, expected)
     assert dataset["T"].sel(x=6) == 1
+    assert upstream.parts_of(dataset) == (variables, {"x"})
 
 
 def test_a_lazy_array_reads_only_what_is_asked_for():

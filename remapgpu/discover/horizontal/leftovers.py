@@ -1,7 +1,8 @@
 """Find the fields that lie on a horizontal axis for which no source was found, so that they can be reported."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from remapgpu.discover.conventions import is_axis
 from remapgpu.discover.horizontal import coordinates
@@ -50,7 +51,7 @@ def long_axes(variables: Variables) -> set[Hashable]:
     return {dim for dim in sizes if sizes[dim] >= FEWEST_COLUMNS and _is_free(variables, dim)}
 
 
-def report(variables: Variables, fields: dict[Hashable, Dims]) -> str:
+def report(variables: Variables, fields: Mapping[Any, Dims]) -> str:
     """The fields' names and axes, as the start of a message."""
     names = ", ".join(repr(variables.name_of(key)) for key in list(fields)[:_MOST_NAMES])
     names += f" and {len(fields) - _MOST_NAMES:,} more" if len(fields) > _MOST_NAMES else ""

@@ -53,7 +53,8 @@ class RemapAccessor(Generic[Labeled]):
         source : str, path, Dataset or grid, optional
             The source grid, where the coordinates don't settle it: a name such as "ne30pg2", or a file of that grid.
         weights : path, optional
-            A TempestRemap, ESMF or NCO map file, which brings its own target and method.
+            A map file from TempestRemap, ESMF, NCO or CDO, which brings its own target and method. xESMF's files
+            hold no grids, so they need `grid`, or `lat` and `lon`.
         plev, z, z_reference : array_like, optional
             New levels: pressures in Pa, altitudes in m, or terrain-following heights in m. Other units can be
             stated, as in "850hPa". The new axis has the keyword's name. A single column takes these alone.

@@ -1,6 +1,6 @@
 """What the output of one file will hold, and in which format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -9,6 +9,7 @@ from typing import Any
 from remapgpu.batch.groups import GroupContents, GroupPlan, planner_for
 from remapgpu.batch.settings import FORMATS, Settings
 from remapgpu.discover.horizontal import leftovers
+from remapgpu.discover.horizontal.axes import Dims
 from remapgpu.errors import GridError, RemapError
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.inputs import Input
@@ -82,7 +83,7 @@ def _left_over(groups: list[Group], plans: dict[str, GroupPlan], refusals: dict[
         if group.path in refusals:
             variables = GroupContents(group).variables
             fields = leftovers.fields_along(variables, leftovers.long_axes(variables))
-            own = {name: dims for name, dims in fields.items() if name in group.variables}
+            own: dict[Hashable, Dims] = {name: dims for name, dims in fields.items() if name in group.variables}
             named = f"{leftovers.report(variables, own)} " if own else ""
             notes.append(f"The group {group.path} was copied as it is. {named}{refusals[group.path]}")
         elif group.path in plans and (note := plans[group.path].plan.leftovers):

@@ -16,6 +16,10 @@ MAX_POINTS = 2**31 - 1
 # Positions, weights and tiles of a 16-node stencil, while they are being built.
 _BYTES_PER_POINT = 260
 _STEPS_IN_A_GAP = 3
+# So few values are sections if their cells would be wider than this many degrees, or half as wide and this oblong.
+_FEW_VALUES = 7
+_WIDEST_CELL = 20
+_MOST_OBLONG = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class Rectilinear:
     lon: np.ndarray
     lat_bounds: np.ndarray | None
     lon_bounds: np.ndarray | None
+    looks_like_sections: bool = False
+    """True if an axis came without bounds, and its few values are too far apart to be meant as cells."""
     on_sphere = True
 
     @property
@@ -175,6 +181,7 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
         )
     check_size((np.size(lat), np.size(lon)))
     lat, lon = np.atleast_1d(_latitudes(lat), _angles(lon, "longitude"))
+    are_bare = lat_bounds is None, lon_bounds is None
     if lat_bounds is None:
         bounds = _midpoint_bounds(lat)
         lat_bounds = None if bounds is None else np.clip(bounds, -90, 90)
@@ -186,7 +193,23 @@ def rectilinear(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = No
         lon_bounds = _unwrapped(_given_bounds(_angles(lon_bounds, "longitude"), len(lon), "longitude"), lon)
     _check_inside(lat, lat_bounds, "latitude")
     _check_inside(lon, lon_bounds, "longitude")
-    return Rectilinear(lat, lon, lat_bounds, lon_bounds)
+    return Rectilinear(lat, lon, lat_bounds, lon_bounds, _are_sections(lat_bounds, lon_bounds, are_bare))
+
+
+def _are_sections(lat_bounds: np.ndarray | None, lon_bounds: np.ndarray | None, are_bare: tuple[bool, bool]) -> bool:
+    """True if one of the axes that came without bounds has a few values that are far apart."""
+    if lat_bounds is None or lon_bounds is None:
+        return False
+    heights, widths = np.ptp(lat_bounds, axis=1), np.ptp(lon_bounds, axis=1)
+    fills_globe = heights.sum() > 180 - 1e-3 and widths.sum() > 360 - 1e-3
+    is_squarish = 0.5 <= heights.max() / widths.max() <= 2
+    if fills_globe and is_squarish and len(heights) >= 4 and len(widths) >= 6:
+        return False
+    for is_bare, own, other in zip(are_bare, (heights, widths), (widths, heights), strict=True):
+        is_far_apart = own.max() > _WIDEST_CELL or own.max() >= max(_WIDEST_CELL / 2, _MOST_OBLONG * other.max())
+        if is_bare and len(own) <= _FEW_VALUES and is_far_apart:
+            return True
+    return False
 
 
 def _check_inside(centres: np.ndarray, bounds: np.ndarray | None, name: str) -> None:

@@ -13,16 +13,18 @@ from remapgpu.discover.schema import Schema
 from remapgpu.discover.variables import LONE, Variables
 from remapgpu.discover.vertical.coordinates import Vertical
 from remapgpu.errors import RemapError
+from remapgpu.formats.maps.bare import BareWeights
 from remapgpu.formats.maps.read import read_map
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids.column import SingleColumn
+from remapgpu.grids.protocols import Source
 from remapgpu.plan import targets
 from remapgpu.plan.build import Selection, build
 from remapgpu.plan.model import Plan
 from remapgpu.plan.options import Options
 from remapgpu.plan.targets import LabeledTarget
 from remapgpu.weights import methods
-from remapgpu.weights.offline import MapFile
+from remapgpu.weights.offline import MapFile, MapSource
 
 EVERYTHING = Selection()
 
@@ -48,29 +50,44 @@ class Request:
     def for_data(self, variables: Variables) -> "Planner":
         """Find the sources in the data, and the target that goes with them."""
         self._check_named_variables(variables)
-        if offline := self._map_file():
-            return Planner(self.options, _on_map(variables, offline), targets.map_target(offline), offline)
+        offline = self._map_file()
+        if isinstance(offline, MapFile):
+            return Planner(self.options, _on_map(variables, offline.source), targets.map_target(offline))
         if self._is_for_single_column(variables):
             return Planner(self.options, (_SINGLE_COLUMN,), LabeledTarget(SingleColumn(), (), {}))
         known = stated.read(self.options.source)
-        return self._for_sources(
-            variables.remembered(("find", stated.token(known)), lambda: sources.find(variables, known))
-        )
+        find = maps.for_bare_weights if offline else sources.find
+        question = "find", stated.token(known), offline is None
+        return self._for_sources(variables.remembered(question, lambda: tuple(find(variables, known))), offline)
 
     def for_grid(self, grid: SourceArgument) -> "Planner":
         """The same from a grid, its name or its file."""
         offline, horizontals = self._map_file(), stated.without_data(grid, self.options.source)
-        if offline is None:
-            return self._for_sources(horizontals)
-        source = horizontals[0].source
-        return Planner(
-            self.options, _on_map(stated.as_variables(source), offline), targets.map_target(offline), offline
-        )
+        if not isinstance(offline, MapFile):
+            return self._for_sources(horizontals, offline)
+        variables = stated.as_variables(horizontals[0].source, horizontals[0].shape)
+        return Planner(self.options, _on_map(variables, offline.source), targets.map_target(offline))
 
-    def _for_sources(self, horizontals: tuple[Horizontal, ...]) -> "Planner":
-        source = horizontals[0].source
-        make_target = targets.point_target if self.to_points else targets.grid_target
-        return Planner(self.options, horizontals, make_target(source, **self.where))
+    def _for_sources(self, horizontals: tuple[Horizontal, ...], bare: BareWeights | None) -> "Planner":
+        source, *others = (each.source for each in horizontals)
+        if self.to_points:
+            target = targets.point_target(source, **self.where)
+        else:
+            target = targets.grid_target(source, others=others, **self.where)
+        if bare:
+            horizontals = (maps.under_bare_weights(horizontals, bare, target.target),)
+            self._check_methods(horizontals[0].source)
+        elif not any(methods.METHODS[name].needs_cells for name in self._named_methods()):
+            target = target.without_doubtful_cells()
+        return Planner(self.options, horizontals, target)
+
+    def _named_methods(self) -> set[str]:
+        method = self.options.method
+        return set(method.values() if isinstance(method, Mapping) else [method]) - {"auto"}
+
+    def _check_methods(self, source: Source) -> None:
+        for name in self._named_methods():
+            methods.named(name, source)
 
     def _is_for_single_column(self, variables: Variables) -> bool:
         kind, named = self.options.hints.level_kind, self.options.hints.level_coordinate
@@ -90,21 +107,27 @@ class Request:
             if name not in variables and name != variables.name_of(LONE):
                 raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
 
-    def _map_file(self) -> MapFile | None:
-        weights, method = self.options.weights, self.options.method
+    def _map_file(self) -> MapFile | BareWeights | None:
+        weights = self.options.weights
         if weights is None:
             return None
         if not isinstance(weights, str | os.PathLike):
             raise RemapError(f"weights= is the path of a map file, not {type(weights).__name__}.")
-        for name in *self.where, *(["source"] if self.options.source is not None else []):
-            raise RemapError(f"A map file has its own source and target. Leave out either weights= or {name}=.")
         path = Path(weights).expanduser()
         if not path.is_file():
             raise RemapError(f"There is no map file {path}. Check the path in weights=.")
         truncation.check_file(path)
         offline = read_map(path)
-        for name in set(method.values() if isinstance(method, Mapping) else [method]) - {"auto"}:
-            methods.named(name, offline.source)
+        if isinstance(offline, BareWeights):
+            if not self.where:
+                raise RemapError(
+                    f"The map {path} holds weights and no grids, as xESMF's files do. Pass the target that they were "
+                    "made for as well: its Dataset or file as grid=, or lat= and lon=."
+                )
+            return offline
+        for name in *self.where, *(["source"] if self.options.source is not None else []):
+            raise RemapError(f"This map file has its own source and target. Leave out either weights= or {name}=.")
+        self._check_methods(offline.source)
         return offline
 
 
@@ -114,7 +137,6 @@ class Planner:
     horizontals: tuple[Horizontal, ...]
     """The sources, as they lie in the data that they were found in. The main one comes first."""
     target: LabeledTarget
-    offline: MapFile | None = None
 
     def plan(self, variables: Variables, selection: Selection = EVERYTHING) -> Plan:
         """The plan for the data that the sources were found in."""
@@ -122,8 +144,8 @@ class Planner:
 
     def plan_again(self, variables: Variables) -> Plan:
         """The plan for other data on the same sources. It needs no coordinates, but any that it has must agree."""
-        if self.offline:
-            horizontals = _on_map(variables, self.offline)
+        if isinstance(source := self.horizontals[0].source, MapSource):
+            horizontals = _on_map(variables, source)
         elif self.horizontals[0] is _SINGLE_COLUMN:
             horizontals = self.horizontals
         else:
@@ -139,5 +161,5 @@ class Planner:
         return variables.remembered(question, decide)
 
 
-def _on_map(variables: Variables, offline: MapFile) -> tuple[Horizontal, ...]:
-    return variables.remembered(("map", offline.source.token), lambda: maps.find(variables, offline.source))
+def _on_map(variables: Variables, source: MapSource) -> tuple[Horizontal, ...]:
+    return variables.remembered(("map", source.token), lambda: maps.find(variables, source))

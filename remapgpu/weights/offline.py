@@ -20,23 +20,25 @@ _SINGLE_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MapSource:
-    """The columns that a map reads. They need not be a grid that we know."""
+class LooseColumns:
+    """Columns that need not be a grid that we know. Only a map can remap them."""
 
     name: str
-    size: int
+    shape: tuple[int, ...]
+    """The axes that hold its columns, such as (ncol,) or (lat, lon)."""
     centres: Points | None
     column_areas: np.ndarray | None
-    matrix: Any
-    """The map's weights, as a SciPy CSR matrix of (target, source)."""
     covers_globe = holds_means = False
     may_leave_gaps = on_sphere = True
     spacing = 0.0
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     @cached_property
     def token(self) -> str:
-        matrix = self.matrix
-        return cache.token(self.size, self.centres and self.centres.token, matrix.data, matrix.indices, matrix.indptr)
+        return cache.token("loose columns", self.shape, self.centres and self.centres.token)
 
     def areas(self) -> np.ndarray | None:
         return self.column_areas
@@ -48,6 +50,21 @@ class MapSource:
 
     def positions(self) -> np.ndarray:
         return sphere.to_vectors(*self.coordinates())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapSource(LooseColumns):
+    """The columns that a map reads, and its weights for them."""
+
+    matrix: Any
+    """The map's weights, as a SciPy CSR matrix of (target, source)."""
+    is_partial: bool = False
+    """True if it is known that what a row lacks of 1 is the part of its target that the source doesn't cover."""
+
+    @cached_property
+    def token(self) -> str:
+        matrix, centres = self.matrix, self.centres and self.centres.token
+        return cache.token(self.shape, centres, matrix.data, matrix.indices, matrix.indptr, self.is_partial)
 
     def check(self, lat: np.ndarray, lon: np.ndarray) -> None:
         """Refuse data whose columns stand elsewhere than the map's. Those at NaN aren't checked."""
@@ -79,6 +96,8 @@ class MapFile:
     source: MapSource
     target: Points | Rectilinear
     target_areas: np.ndarray | None
+    cover: np.ndarray | None = None
+    """The share of each target that the source covers, if the map states it and some target is covered in part."""
 
 
 def as_given(source: MapSource, target: Target, dtype: np.dtype) -> Weights:
@@ -86,7 +105,7 @@ def as_given(source: MapSource, target: Target, dtype: np.dtype) -> Weights:
     matrix, sums = source.matrix, source.matrix.sum(axis=1)
     # A map with masks or a regional source has rows that are far short of 1. In any other, a short row is
     # the price of conservation, and stays as it is.
-    uncovered = np.where((sums.min() < 0.9) & (sums < 1 - _SINGLE_ROUNDING), 1 - sums, 0)
+    uncovered = np.where((source.is_partial or sums.min() < 0.9) & (sums < 1 - _SINGLE_ROUNDING), 1 - sums, 0)
     is_mean = matrix.data.min() >= -_SINGLE_ROUNDING and np.abs(sums + uncovered - 1).max() <= _SINGLE_ROUNDING
     # Single precision's rounding mustn't leave the range. Doubles get the map's own answer.
     operation = Operation.MEAN if is_mean and dtype == np.float32 else Operation.SUM

@@ -66,7 +66,8 @@ def without_data(grid: SourceArgument, source: SourceArgument | None = None) -> 
     return tuple(found)
 
 
-def as_variables(grid: Source) -> Variables:
-    """The coordinates that data on this grid would have."""
-    north, east = (xr.Variable("ncol", values) for values in grid.coordinates())
+def as_variables(grid: Source, shape: tuple[int, ...] = ()) -> Variables:
+    """The coordinates that data on this grid would have, on one axis or on two of this `shape`."""
+    dims, shape = (("row", "column"), shape) if len(shape) == 2 else (("ncol",), (grid.size,))
+    north, east = (xr.Variable(dims, values.reshape(shape)) for values in grid.coordinates())
     return Variables({"lat": north, "lon": east} if grid.on_sphere else {"x": east, "y": north})

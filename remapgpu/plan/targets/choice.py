@@ -3,9 +3,11 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from remapgpu.discover.variables import Variables
@@ -35,7 +37,8 @@ _SPELLINGS = (
 _ROUND_STEPS = (30, 15, 10, 5, 3, 2, 1.5, 1, 0.75, 0.5, 0.4, 0.25, 0.2, 0.125, 0.1)
 
 
-def grid_target(source: Source, grid: Any = None, **axes: Any) -> LabeledTarget:
+def grid_target(source: Source, grid: Any = None, others: Sequence[Source] = (), **axes: Any) -> LabeledTarget:
+    """`others` are the data's further sources, which the default target must hold too."""
     axes, cure = keywords.given_axes(source, axes)
     if grid is not None and axes:
         raise RemapError(f"The target is given twice. Pass either a grid, or {cure}.")
@@ -44,7 +47,7 @@ def grid_target(source: Source, grid: Any = None, **axes: Any) -> LabeledTarget:
     if axes:
         return labels.on_lat_and_lon(keywords.on_axes(**axes))
     if grid is None:
-        return labels.on_lat_and_lon(_default(source))
+        return labels.on_lat_and_lon(_default(source, others))
     return read(grid)
 
 
@@ -102,8 +105,8 @@ def _of_file(path: Path) -> LabeledTarget:
     return cache.shared.get(("target file", path.absolute(), status.st_size, status.st_mtime_ns), load)
 
 
-def _default(source: Source) -> targets.Rectilinear:
-    """The source's own resolution, over the globe or the box that holds its region."""
+def _default(source: Source, others: Sequence[Source]) -> targets.Rectilinear:
+    """The source's own resolution, over the globe or the box that holds every region."""
     if isinstance(source, LatLon):
         raise GridError(
             f"The data is already on a lat-lon grid, of {source.shape[0]} x {source.shape[1]}. To put it on another, "
@@ -119,7 +122,9 @@ def _default(source: Source) -> targets.Rectilinear:
         globe = targets.global_axes(round(180 / step), round(360 / step)) if is_regional else targets.global_grid(step)
     if not is_regional:
         return globe
-    region = targets.around(globe, *source.coordinates(), 2 * source.spacing)
+    regions = [source, *(each for each in others if each.on_sphere)]
+    lat, lon = np.concatenate([each.coordinates() for each in regions], axis=1)
+    region = targets.around(globe, lat, lon, 2 * max(each.spacing for each in regions))
     targets.check_size(region.shape)
     return region
 

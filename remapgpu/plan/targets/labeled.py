@@ -1,7 +1,7 @@
 """A target, with the axes, coordinates and cell variables that a result on it has."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ _ATTRIBUTES = {
     "lat": {"long_name": "latitude", "standard_name": "latitude", "units": "degrees_north"},
     "lon": {"long_name": "longitude", "standard_name": "longitude", "units": "degrees_east"},
     "gw": {"long_name": "latitude quadrature weights (normalized to sum to 2.0 on global grids)", "units": "1"},
+    "frac_b": {"long_name": "fraction of the cell that the source covers", "units": "1"},
     "area": {"long_name": "solid angle subtended by grid cell", "units": "steradian"},
 }
 
@@ -51,6 +52,12 @@ class LabeledTarget:
 
     def areas(self) -> np.ndarray | None:
         return self.target.areas() if self.stated_areas is None else self.stated_areas.reshape(self.target.shape)
+
+    def without_doubtful_cells(self) -> "LabeledTarget":
+        """A few far-apart latitudes or longitudes are sections, and become points."""
+        if isinstance(self.target, Rectilinear) and self.target.looks_like_sections:
+            return replace(self, target=Rectilinear(self.target.lat, self.target.lon, None, None))
+        return self
 
     def coordinates(self) -> dict[Hashable, xr.Variable]:
         return {name: label.copy() for name, label in self.labels.items()}

@@ -78,4 +78,7 @@ def on_healpix(target: Healpix, dim: Hashable = "cell", mapping: Hashable = "crs
 def map_target(offline: MapFile) -> LabeledTarget:
     target = offline.target
     labeled = on_lat_and_lon(target) if isinstance(target, Rectilinear) else on_columns(target)
+    if offline.cover is not None:
+        cover = described("frac_b", labeled.dims, offline.cover.reshape(target.shape))
+        labeled = replace(labeled, own_cells={"frac_b": cover})
     return replace(labeled, stated_areas=offline.target_areas)

@@ -130,5 +130,7 @@ def _described(data: xr.Dataset | xr.DataArray) -> Iterable[object]:
     for name, variable in sorted(variables.items(), key=lambda item: str(item[0])):
         yield name, variable.dims, variable.shape, str(variable.attrs.get("units"))
         if variable.ndim <= 2 or name in data.coords:
-            values = variable.to_numpy()
+            # A grid's lat and lon gain a time axis in `open_mfdataset`, and are the same all along it.
+            first_time = {"time": slice(1)} if variable.ndim == 2 and name not in data.coords else {}
+            values = variable.isel(first_time, missing_dims="ignore").to_numpy()
             yield values.astype(str) if values.dtype == object else values

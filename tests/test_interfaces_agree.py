@@ -31,10 +31,13 @@ FILL_VALUES = [np.nan, 1e20, -999.0]
 FORMATS = ["NETCDF3_64BIT", "NETCDF4"]
 METHODS = [{}, {"method": "bilinear"}, {"method": "nearest"}, {"method": "conservative"}]
 LEVELS = [{}, {"plev": [95000, 50000, 20000]}, {"plev": [100000, 70000], "extrapolate": "nearest"}]
+FRACTIONS = [{}, {"fraction": "OCNFRAC"}, {"fraction": {"TS": "OCNFRAC", "T": "OCNFRAC"}}, {"fraction": False}]
 TARGETS = [
     {},
     {"grid": 20},
     {"grid": (7, 12)},
+    {"grid": "ne2pg2"},
+    {"grid": "healpix:2"},
     {"lat": [60.0, 40.0, 20.0], "lon": [-30.0, 0.0, 30.0, 60.0]},
     {"lat": [90.0, 12.5, -45.0], "lon": [0.0, 359.0, 180.0], "points": True},
 ]
@@ -68,7 +71,7 @@ def jobs(draw):
         mask=one_of(MASKS),
         fill_value=one_of(FILL_VALUES),
         format=one_of(FORMATS),
-        keywords=target | method | one_of(LEVELS),
+        keywords=target | method | one_of(LEVELS) | one_of(FRACTIONS),
         chunks={"time": one_of([1, 2, -1]), "lev": one_of([2, -1]), "ncol": one_of([200, -1])},
         seed=draw(st.integers(0, 99)),
     )
@@ -81,7 +84,7 @@ def coordinates(source):
 
 
 def write_input(job, path):
-    """A scalar and a wind on hybrid levels, a surface field and integer flags. Noise hides no mistake in indexing."""
+    """A scalar and a wind on hybrid levels, a surface field, a fraction and flags. Noise hides no wrong index."""
     data, random = coordinates(job.source).copy(), np.random.default_rng(job.seed)
 
     def field(dims, mean, spread, can_be_missing=True):
@@ -98,6 +101,8 @@ def write_input(job, path):
     data["T"] = field(job.layout, 250, 30)
     for name in ("U", "V"):
         data[name] = field(job.layout, 0, 30).assign_attrs(units="m/s")
+    # Nothing is ocean in about a quarter of the columns.
+    data["OCNFRAC"] = field(("time", "ncol"), 0.5, 1, can_be_missing=False).clip(0, 1)
     data["FLAG"] = "ncol", random.integers(0, 5, data.sizes["ncol"], dtype="int32")
     data.to_netcdf(path, format=job.format, engine="netcdf4", unlimited_dims=["time"])
 

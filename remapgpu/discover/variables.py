@@ -99,6 +99,9 @@ class Variables(Mapping[Hashable, Description]):
             "For a plain array, use Remapper(...).apply(array)."
         )
 
+    def with_more(self, more: Mapping[Hashable, xr.Variable]) -> "Variables":
+        return Variables({**self.live, **more}, self.coordinate_names, self._lone_name)
+
     def __getitem__(self, name: Hashable) -> Description:
         return self._descriptions[name]
 

@@ -7,10 +7,11 @@ from typing import Generic, NamedTuple, TypeVar
 import xarray as xr
 from xarray.indexes import Index, PandasIndex
 
+from remapgpu.discover.horizontal import coordinates
 from remapgpu.discover.variables import LONE, Variables
 from remapgpu.engines.arrays import Array
 from remapgpu.execute import eager
-from remapgpu.formats import packing
+from remapgpu.formats import packing, uxgrids
 from remapgpu.formats.netcdf import truncation
 from remapgpu.plan.model import Metadata, Plan, Task
 from remapgpu.plan.operands import aligned
@@ -30,6 +31,9 @@ def variables_of(data: xr.Dataset | xr.DataArray) -> Variables:
     variables = Variables.of(data)
     encodings = data.encoding, *(variable.encoding for variable in variables.live.values())
     truncation.check_paths({encoding.get("source") for encoding in encodings})
+    # The data's own lat and lon come first, since they may be those of a grid of elements.
+    if (carried := uxgrids.carried_by(data)) and not coordinates.on_sphere(variables):
+        return variables.with_more(carried)
     return variables
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.errors import GridError
-from remapgpu.formats import opening
+from remapgpu.formats import opening, uxgrids
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import sphere
 from remapgpu.grids.meshes.mesh import RING
@@ -21,14 +21,18 @@ Variables = Mapping[Hashable, xr.Variable]
 
 @contextmanager
 def opened(source: xr.Dataset | xr.DataArray | str | os.PathLike[str]) -> Iterator[Variables]:
-    """The variables of a Dataset or a file. An ESMF mesh's centres become lat and lon."""
+    """The variables of a Dataset or a file. An ESMF mesh's centres become lat and lon.
+
+    An object from uxarray that has no lat of its own adds the grid that it carries.
+    """
+    carried = {} if hasattr(source, "lat") else uxgrids.carried_by(source)
     if isinstance(source, xr.DataArray):
-        yield source.coords.variables
+        yield {**source.coords.variables, **carried}
     elif isinstance(source, xr.Dataset):
         truncation.check_paths([source.encoding.get("source")])
         centres = source.variables.get("centerCoords")
         lat_and_lon: Variables = {} if centres is None else {"lon": centres[..., 0], "lat": centres[..., 1]}
-        yield {**source.variables, **lat_and_lon}
+        yield {**source.variables, **lat_and_lon, **carried}
     else:
         with _open(Path(source).expanduser()) as dataset, opened(dataset) as variables:
             yield variables

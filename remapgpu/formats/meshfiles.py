@@ -183,7 +183,7 @@ def _ugrid_angles(variables: Variables, names: object) -> tuple[np.ndarray, np.n
     for name in variables.keys() & str(names).split():
         attrs = variables[name].attrs
         said = f"{attrs.get('standard_name')} {attrs.get('units')} {name}".lower()
-        if not any(word in said for word in ("projection", "grid_l")):
+        if not any(word in said for word in ("projection", "grid_latitude", "grid_longitude")):
             for quantity, words in {"lat": ("lat", "north"), "lon": ("lon", "east")}.items():
                 if any(word in said for word in words):
                     found[quantity] = name

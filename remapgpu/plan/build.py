@@ -10,7 +10,7 @@ from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.schema import Schema
 from remapgpu.discover.vertical.coordinates import formula_terms
 from remapgpu.errors import RemapError
-from remapgpu.formats import packing
+from remapgpu.formats import packing, uxgrids
 from remapgpu.formats.units import square_metres_in
 from remapgpu.plan import metadata, tasks
 from remapgpu.plan.fields import Field
@@ -93,6 +93,7 @@ class _Builder:
             reasons[key] = "it describes the old levels"
         for horizontal in (*schema.horizontals, *schema.memberships):
             reasons |= dict.fromkeys(horizontal.own_variables, "it describes the source grid")
+        reasons |= {key: "it describes the source grid" for key in uxgrids.NAMES if key in self._variables}
         return reasons | dict.fromkeys(schema.area_weights, "it is worked out anew for the target's cells")
 
     def _level_labels(self) -> set[Hashable]:

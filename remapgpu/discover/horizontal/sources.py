@@ -18,9 +18,12 @@ from remapgpu.discover.models.table import Axis
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import GridError
 from remapgpu.formats import meshfiles
+from remapgpu.grids import sphere
 from remapgpu.grids.frames import pole_meridians
+from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.latlon import SAME_EDGE, LatLon
 from remapgpu.grids.kinds.polygons import Polygons
+from remapgpu.grids.quadrature import Quadrature
 
 
 def find(variables: Variables, stated: Sequence[Stated] = ()) -> tuple[Horizontal, ...]:
@@ -46,7 +49,18 @@ def find(variables: Variables, stated: Sequence[Stated] = ()) -> tuple[Horizonta
 
 def find_again(variables: Variables, known: Sequence[Horizontal]) -> tuple[Horizontal, ...]:
     """Where sources that are already known lie in other data. Its coordinates, if it has any, must agree."""
-    return find(variables, known) if any(map(_is_of_cells, known)) else elements.find_again(variables, known)
+    if any(map(_is_of_cells, known)):
+        return find(variables, known)
+    source = known[0].source
+    is_of_faces = isinstance(source, Grid) and source.quadrature == Quadrature("cells", 1)
+    if not (is_of_faces and (own := polygons.described(variables, grid_files=False))):
+        return elements.find_again(variables, known)
+    if own.source.size != source.size or np.abs(own.source.positions() - source.positions()).max() > sphere.TOLERANCE:
+        raise GridError(
+            f"This Remapper is for {source.name}, but the data's own mesh has other faces, or has them in another "
+            "order. Build a Remapper for this data."
+        )
+    return (replace(own, source=source),)
 
 
 def are_described(variables: Variables) -> bool:

@@ -9,7 +9,7 @@ from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.find import Stated
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import GridError
-from remapgpu.formats import gridfiles
+from remapgpu.formats import gridfiles, uxgrids
 from remapgpu.grids import names
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.latlon import LatLon
@@ -28,6 +28,8 @@ def read(source: SourceArgument | None, hints: tuple[Stated, ...] = ()) -> tuple
         return (source,)
     if isinstance(source, LatLon | Polygons):
         return (sources.of_cells(source),)
+    if uxgrids.is_grid(source):
+        source = xr.Dataset(uxgrids.as_ugrid(source))
     if not isinstance(source, xr.Dataset | xr.DataArray | str | os.PathLike):
         raise GridError(
             f"source= must be a grid's name, a grid, a Dataset or a grid file's path, not {type(source).__name__}."
@@ -53,7 +55,7 @@ def token(stated: tuple[Stated, ...]) -> tuple[str, ...]:
 
 def without_data(grid: SourceArgument, source: SourceArgument | None = None) -> tuple[Horizontal, ...]:
     """The sources of a Remapper that is built from a grid, its name or its file. Any `source` must agree with it."""
-    if not isinstance(grid, Grid | Mesh | LatLon | Polygons | str | os.PathLike):
+    if not isinstance(grid, Grid | Mesh | LatLon | Polygons | str | os.PathLike) and not uxgrids.is_grid(grid):
         raise GridError(f"A Remapper needs a Dataset, a DataArray or a grid, not {type(grid).__name__}.")
     hints, found = read(source), []
     for each in read(grid, hints):

@@ -8,6 +8,7 @@ CONVENTIONS = Conventions(
         Role.LATITUDE: (r"(.*_)?[cx]?lat(itude)?s?(2d)?(_.*)?",),
         Role.LONGITUDE: (r"(.*_)?[cx]?long?(itude)?s?(2d)?(_.*)?",),
         Role.OUTLINE: (r".*(bnds|bounds|vertices|corner).*",),
+        Role.NOT_A_GRID_COORDINATE: ("uxgrid_.*",),
         Role.CELL_AREA: ("area", "grid_area", "cell_area"),
         Role.ROW_WEIGHT: ("gwt?", "w_stag", "nlon", "wnummax", "coslat"),
         Role.AREA_FRACTION: ("sft(l|o|gi)f",),

@@ -18,7 +18,7 @@ from remapgpu.runtime.jit import helper
 LEAST_FILL = 1e20
 _OTHER_FILL = 1e30
 # EAMxx's 3.4028236e33, CESM's 1e36 and netCDF's default fill lie in this range. So does what a time mean makes of
-# them where only some of its samples were missing, such as 2.8e33.
+# them where only some of its samples were missing, such as 2.8e33. It counts with either sign, for MPAS's -1e34.
 _RANGE_OF_FILLS = (1.001e30, 1e37)
 
 NEGLIGIBLE = 1e-12
@@ -41,7 +41,7 @@ def is_missing(values: Any) -> Any:
     if values.dtype.kind != "f" or values.dtype.itemsize < 4:
         return values != values
     *exact, low, high = fill_values(values.dtype)
-    missing = (values != values) | ((values >= low) & (values < high))
+    missing = (values != values) | ((abs(values) >= low) & (abs(values) < high))
     for fill in set(exact):
         missing |= values == fill
     return missing
@@ -72,7 +72,7 @@ def without_fills(value: Any, fills: tuple[Any, ...], nan: Any) -> Any:
     first, second, third, fourth, low, high = fills
     for fill in (first, second, third, fourth):
         value = where(value == fill, nan, value)
-    return where((value >= low) & (value < high), nan, value)
+    return where((abs(value) >= low) & (abs(value) < high), nan, value)
 
 
 @helper

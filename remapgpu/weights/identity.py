@@ -35,7 +35,7 @@ def _same_nodes(source: Grid, target: Grid) -> np.ndarray | None:
     if source.quadrature != target.quadrature or (target.shares_nodes and not source.shares_nodes):
         return None
     if source.mesh.token == target.mesh.token:
-        columns, places = np.empty(target.size, np.int32), target.table()
+        columns, places = np.full(target.size, ABSENT, np.int32), target.table()
         columns[places[places != ABSENT]] = source.table()[places != ABSENT]
         return columns
     # A refined mesh is recovered from each file's own coordinates, to the precision that those have.

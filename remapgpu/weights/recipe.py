@@ -1,11 +1,14 @@
 """What it takes to build a set of weights, in a form that is small to send and cheap to compare."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from remapgpu.grids.grid import Grid
+from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.runtime import cache
 from remapgpu.weights import identity, sizes
@@ -47,9 +50,23 @@ class Recipe:
     def build(self, dtype: np.dtype) -> Weights:
         """The weights, with values of `dtype`. Engines cache what they make of them."""
         self.require_room()
+        weights = self._build(dtype)
+        if is_in_compact_order(self.target):
+            # As one long row, the engines take the columns in their own order and write whole runs of them.
+            return replace(weights, target_shape=(1, weights.n_target))
+        return weights
+
+    def _build(self, dtype: np.dtype) -> Weights:
         if (columns := identity.same_columns(self.source, self.target)) is not None:
             return identity.copying(self.source, self.target, columns, dtype)
         weights = self.method.build(self.source, self.target, dtype)
         if self.absent_is_zero and weights.columns.min() == ABSENT:
             return Weights.from_matrix(weights.to_matrix(), weights.target_shape, Operation.SUM)
         return weights
+
+
+def is_in_compact_order(target: Target) -> bool:
+    """True if columns that follow each other make patches on the sphere, as elements and nested pixels do."""
+    if isinstance(target, NativeTarget):
+        return isinstance(target.grid, Grid) and target.grid.columns is None
+    return isinstance(target, Healpix) and target.nested

@@ -233,6 +233,15 @@ def test_an_oceans_winds_are_vectors_and_its_land_is_missing():
     assert abs(result["avg_velocityMeridional"][-1] - rotation(87.5, result["lon"])[1]).max() < np.radians(2.5)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_sea_floor_is_missing_though_mpas_declares_no_fill_value(backend):
+    temperature = np.where(MESH.lat > 20, np.float32(-9.99999979e33), np.float64(4))
+    ocean = mpas(MESH).assign(T=("nCells", temperature), areaCell=("nCells", MESH.areas() * 4e13, {"units": "m^2"}))
+    result = ocean.remap.to_grid(10, backend=backend)
+    assert (result["T"].fillna(4) == 4).all() and result["T"][-1].isnull().all() and result["T"][0].notnull().all()
+    np.testing.assert_allclose(result["area"].sum(), ocean["areaCell"].sum())
+
+
 def test_cells_are_matched_to_a_mesh_by_their_coordinates():
     data = xr.Dataset({"F": ("ncol", noise(300))}, {"lat": ("ncol", MESH.lat), "lon": ("ncol", MESH.lon)})
     expected = data.remap.to_grid(20, source=MESH)

@@ -21,6 +21,7 @@ def in_source_units(schema: Schema, solid_angles: xr.Variable) -> xr.Variable:
     """The result's `area`. It stays in steradians unless the source's is in units of length squared."""
     variables, main = schema.variables, schema.horizontals[0]
     stated = [name for name in variables.with_role(Role.CELL_AREA) if name in main.own_variables]
+    stated = [name for name in stated if main.holds(variables[name].dims)]
     name = next((name for name in stated if square_metres_in(variables[name].text("units"))), None)
     if name is None or solid_angles.attrs.get("units") != "steradian":
         return solid_angles

@@ -57,7 +57,7 @@ def of_grid(grid: Grid | Polygons | LatLon) -> LabeledTarget:
 
 
 def on_healpix(target: Healpix, dim: Hashable = "cell", mapping: Hashable = "crs") -> LabeledTarget:
-    """As the CF conventions describe it from version 1.13. CDO reads the two older attributes."""
+    """As the CF conventions describe it from version 1.13. Older readers know only the last two attributes."""
     scheme = "nested" if target.nested else "ring"
     attributes = {
         "grid_mapping_name": "healpix",

@@ -151,6 +151,36 @@ def test_staggered_fields_and_coordinates_spread_over_both_axes():
     xr.testing.assert_identical(same["T"], result["T"])
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda ds: ds.isel(lat=slice(None, None, 2), lon=slice(None, None, 3)),
+        lambda ds: ds.coarsen(lat=2, lon=2).mean(),
+        lambda ds: xr.concat([ds, ds], "time", data_vars="all"),
+    ],
+)
+def test_what_xarray_leaves_of_bounds_and_weights_does_no_harm(change):
+    data = change(run("ne4pg2").remap.to_grid(10, method="bilinear"))
+    expected = data["T"].remap.to_grid(30, method="conservative")
+    xr.testing.assert_allclose(data.remap.to_grid(30, method="conservative")["T"], expected.drop_vars("gw"))
+
+
+def test_rotated_axes_are_not_taken_for_true_ones():
+    axes = {name: (name, np.arange(5.0), {"standard_name": name}) for name in ("grid_latitude", "grid_longitude")}
+    with pytest.raises(GridError, match="rotated pole"):
+        xr.Dataset({"F": (tuple(axes), noise(5, 5))}, axes).remap.to_grid(10)
+
+
+@pytest.mark.parametrize("target", ["ne2np4:bilinear", "healpix:1", voronoi(40)])
+def test_a_fraction_keeps_the_total_in_every_direction(target):
+    for data in run("ne4pg2"), run("ne4pg2").remap.to_grid(10, method="conservative"):
+        data = data[["T", "area", "lat", "lon"]].assign(part=data["PRECT"].clip(max=1))
+        data["T"] = data["T"].where(data["part"] > 0)
+        result = data.remap.to_grid(target, fraction="part")
+        totals = [float((each["T"] * each["part"] * each["area"]).sum()) for each in (data, result)]
+        np.testing.assert_allclose(*totals, rtol=1e-12)
+
+
 def test_a_regional_lat_lon_source_with_gaps():
     sea = reanalysis()["t"].sel(latitude=slice(60, -30), longitude=slice(90, 270))
     sea = sea.where(sea["latitude"] > 0)

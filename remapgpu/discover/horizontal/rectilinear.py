@@ -10,6 +10,7 @@ from remapgpu.discover.horizontal import axes, coordinates
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.models.table import Role
 from remapgpu.discover.variables import Variables, host_values
+from remapgpu.errors import GridError
 from remapgpu.grids.frames import POLE_LATITUDE
 from remapgpu.grids.kinds.latlon import SAME_EDGE, LatLon
 
@@ -49,6 +50,11 @@ def main_lines(variables: Variables) -> tuple[Line, Line] | None:
     if not (lats and lons):
         return None
     lat, lon = variables[lats[0]], variables[lons[0]]
+    if lat.text("standard_name") == "grid_latitude":
+        raise GridError(
+            f"{lats[0]!r} and {lons[0]!r} are measured from a rotated pole. Add the true latitude and longitude of "
+            "the cells, with their bounds."
+        )
     if len(lat.dims) == len(lon.dims) == 1:
         return None if lat.dims == lon.dims else (line(variables, lats[0]), line(variables, lons[0]))
     if len(lat.dims) < 2 or set(lat.dims) != set(lon.dims):
@@ -97,7 +103,9 @@ def _horizontal(
     own = set(axes.describing(variables, (lat.name, lon.name), dims))
     own |= {name for each in lines for name in (each.name, each.bounds_name) if name is not None}
     for name in variables.with_role(Role.ROW_WEIGHT, Role.CELL_AREA):
-        if variables[name].dims and set(variables[name].dims) <= {each.dim for each in lines}:
+        # open_mfdataset repeats them along time.
+        along = {dim for dim in variables[name].dims if not variables.is_time(dim)}
+        if along and along <= {each.dim for each in lines}:
             own.add(name)
     own |= grid_mappings(variables, dims)
     # A zonal mean has nothing to remap, and keeps its axis.

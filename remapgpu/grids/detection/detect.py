@@ -284,5 +284,5 @@ def _refuse(readings: list[SourcePoints]) -> NoReturn:
         f"a refined mesh in the model's own order.{closest and closest + if_rounded} "
         "If they are a regional subset or a reordered "
         "refined mesh, pass source= with the whole grid's name or mesh file. "
-        "Other grids, such as MPAS and FV3, need weights=."
+        "Other grids, such as MPAS and FV3, need their cells' bounds, their mesh file as source=, or weights=."
     )

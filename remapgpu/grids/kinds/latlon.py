@@ -34,6 +34,7 @@ class LatLon:
         lon_bounds: np.ndarray | None = None,
     ) -> "LatLon":
         """Axes may be in any order and convention. Edges that aren't given are midpoints, or a Gaussian grid's."""
+        lat_bounds, lon_bounds = _unless_stale(lat, lat_bounds), _unless_stale(lon, lon_bounds)
         try:
             cells = targets.rectilinear(lat, lon, lat_bounds, lon_bounds)
         except RemapError as error:
@@ -97,6 +98,14 @@ class LatLon:
 
     def __repr__(self) -> str:
         return f"<Lat-lon grid of {self.shape[0]} x {self.shape[1]}, {'global' if self.covers_globe else 'regional'}>"
+
+
+def _unless_stale(centres: np.ndarray, bounds: np.ndarray | None) -> np.ndarray | None:
+    """Thinning, coarsening or interpolating an axis leaves bounds that no longer fit it, and would leave holes."""
+    if bounds is None or len(centres) < 2 or np.shape(bounds) != (len(centres), 2):
+        return bounds
+    steps, widths = (np.abs((each + 180) % 360 - 180) for each in (np.diff(np.sort(centres)), np.diff(bounds)))
+    return bounds if len(centres) == 2 or 0.75 < np.median(widths) / max(np.median(steps), 1e-12) < 1.34 else None
 
 
 def _bounds_once_sorted(centres: np.ndarray, name: str) -> np.ndarray:

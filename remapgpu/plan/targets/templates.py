@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from remapgpu.discover.horizontal import coordinates, rectilinear, sources
+from remapgpu.discover.horizontal import coordinates, polygons, rectilinear, sources
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.rectilinear import Line
 from remapgpu.discover.models.table import Role
@@ -41,8 +41,10 @@ def _like(variables: Variables) -> LabeledTarget:
         raise RemapError(f"The target Dataset has no {absent}. Pass one with lat and lon, or lat= and lon=.")
     try:
         found = sources.find(variables)[0]
-    except GridError as error:
-        return _without_cells(variables, error)
+    except GridError:
+        if not coordinates.on_sphere(variables) or polygons.described(variables) or polygons.from_bounds(variables):
+            raise
+        return _without_cells(variables)
     return _on(variables, found)
 
 
@@ -72,14 +74,15 @@ def _healpix(variables: Variables) -> LabeledTarget | None:
     )
 
 
-def _without_cells(variables: Variables, why_not: GridError) -> LabeledTarget:
+def _without_cells(variables: Variables) -> LabeledTarget:
     """A curvilinear grid that has no bounds takes the values at its points."""
-    names = next(iter(coordinates.on_sphere(variables)), ())
-    located = coordinates.without_repeats([variables.read(name) for name in names]) if names else []
-    if not located or located[0].ndim != 2:
+    names = coordinates.on_sphere(variables)[0]
+    located = coordinates.without_repeats([variables.read(name) for name in names])
+    if located[0].ndim != 2:
         raise RemapError(
             "The target's columns have no bounds, and aren't a whole grid that we know. For the values at those "
-            f"points, use to_points(lat=target.lat, lon=target.lon). As a grid: {why_not}"
+            "points, use to_points(lat=target.lat, lon=target.lon). If they are a region of a model's grid, pass "
+            "remapgpu.Remapper(target, source=the_whole_grid).source as the target."
         ) from None
     target = targets.points(*map(rectilinear.in_degrees, located))
     return _with_own_labels(variables, labels.on_columns(target, located[0].dims, (names[0], names[1])))

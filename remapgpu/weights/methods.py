@@ -62,9 +62,10 @@ class Method:
                 "Use 'bilinear', or leave method= out."
             )
         if self.needs_nodes and source.holds_means:
+            cures = "'conservative', 'bilinear' or 'nearest'" if target.has_cells else "'bilinear' or 'nearest'"
             raise RemapError(
                 f"The {self.name} method evaluates an element's polynomial, but {source.name} holds means over cells, "
-                "which define none. Use 'conservative', 'bilinear' or 'nearest', or leave method= out."
+                f"which define none. Use {cures}, or leave method= out."
             )
         if self.needs_cells and not target.has_cells:
             require_cells(target)

@@ -70,7 +70,7 @@ def _detect(
         grid = detect.detect(lat, lon, fits[0] if source is None and len(fits) == 1 else source)
     except GridError as error:
         if source is not None:
-            raise
+            raise GridError(f"{missing}, and the others don't fit source=. Without the missing ones: {error}") from None
         raise GridError(
             f"{missing}, as over a land model's ocean, and the others aren't those of a whole cubed sphere. Pass "
             "source= the whole grid: its name, its mesh file, or an atmosphere file of the same run."

@@ -12,6 +12,8 @@ from remapgpu.grids import Grid, Quadrature
 from tests.grids.meshes import exodus, refined, shuffled
 from tests.support import noise, on_grid, y22
 
+pytestmark = pytest.mark.filterwarnings("ignore:This land model's data has no landfrac")
+
 PG2 = Grid.from_name("ne6pg2")
 
 

@@ -56,12 +56,19 @@ def test_every_kind_of_file_is_opened_under_xarrays_locks(tmp_path, monkeypatch)
     was_locked = []
 
     def watch(module, name):
-        class Watched(getattr(module, name)):
-            def __init__(self, *arguments, **keywords):
-                was_locked.append(locks.HDF5_LOCK.locked() and locks.NETCDFC_LOCK.locked())
-                super().__init__(*arguments, **keywords)
+        real = getattr(module, name)
 
-        monkeypatch.setattr(module, name, Watched)
+        class Watcher(type):
+            """Stands in for the class. A subclass of netCDF4's would crash Python when it is collected."""
+
+            def __call__(cls, *arguments, **keywords):
+                was_locked.append(locks.HDF5_LOCK.locked() and locks.NETCDFC_LOCK.locked())
+                return real(*arguments, **keywords)
+
+            def __instancecheck__(cls, instance):
+                return isinstance(instance, real)
+
+        monkeypatch.setattr(module, name, Watcher(name, (), {}))
 
     watch(netCDF4, "Dataset")
     watch(h5py, "File")

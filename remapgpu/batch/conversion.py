@@ -7,20 +7,24 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from remapgpu.batch import resuming
-from remapgpu.batch.groups import GroupPlan
 from remapgpu.batch.outputs import FilePlan, plan_file
 from remapgpu.batch.settings import Settings
 from remapgpu.errors import RemapError
 from remapgpu.execute.pieces import Piece
 from remapgpu.formats import atomic
 from remapgpu.formats.netcdf import classic
-from remapgpu.formats.netcdf.inputs import open_input
 from remapgpu.formats.netcdf.model import Sinks
+from remapgpu.formats.zarr.inputs import open_file_or_store
+from remapgpu.plan.model import Plan
 from remapgpu.runtime import memory, threads
+
+if TYPE_CHECKING:
+    from remapgpu.batch.stores.shares import Share
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,16 @@ class FileRequest:
     overwrite: bool
     dry_run: bool
     recorded_options: resuming.RecordedOptions
+    share: "Share | None" = None
+    """Its part of a Zarr store, if the output is one."""
+
+
+class Fields(Protocol):
+    """The fields of one group of a file, which are remapped a piece at a time."""
+
+    plan: Plan
+
+    def run(self, piece: Piece, sinks: Sinks) -> None: ...
 
 
 class Converter:
@@ -79,12 +93,15 @@ class Converter:
         start = time.perf_counter()
         try:
             made_from = resuming.record(request.input, request.recorded_options)
-            with open_input(request.input) as opened:
+            with open_file_or_store(request.input) as opened:
                 plan = plan_file(opened, request.settings)
                 plan.groups[0].attrs = plan.groups[0].attrs | {resuming.ATTRIBUTE: made_from}
                 for recipe in {task.recipe for group in plan.plans for task in group.plan.tasks}:
                     recipe.require_room()
-                if not request.dry_run:
+                if request.share is not None:
+                    run_all = partial(self._run_all, path=request.input)
+                    request.share.write(plan, made_from, request.settings.significant_digits, run_all)
+                elif not request.dry_run:
                     self._write(plan, request)
         except Exception as error:
             return Outcome(request.input, request.output, "failed", explain(error))
@@ -98,16 +115,16 @@ class Converter:
         if plan.data_model not in classic.VERSIONS:
             from remapgpu.formats.netcdf.hdf5 import create
         work = [(group, piece) for group in plan.plans for piece in group.pieces()]
-        with atomic.whole_or_nothing(request.output, request.overwrite) as partial:
-            with create(partial, plan.groups, plan.data_model) as sinks:
+        with atomic.whole_or_nothing(request.output, request.overwrite) as unfinished:
+            with create(unfinished, plan.groups, plan.data_model) as sinks:
                 self._run_all(work, sinks, request.input)
             if self._stopping.is_set():
                 raise CancelledError
 
-    def _run_all(self, work: list[tuple[GroupPlan, Piece]], sinks: Sinks, path: Path) -> None:
+    def _run_all(self, work: Sequence[tuple[Fields, Piece]], sinks: Sinks, path: Path) -> None:
         total, count = sum(piece.nbytes for _, piece in work), len(work)
 
-        def run(item: tuple[GroupPlan, Piece], alone: bool = False) -> None:
+        def run(item: tuple[Fields, Piece], alone: bool = False) -> None:
             group, piece = item
             if self._stopping.is_set():
                 raise CancelledError
@@ -122,7 +139,8 @@ class Converter:
         if work and (grid := work[0][0].plan.horizontals[0].source.token) not in self._seen:
             # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
             self._seen.add(grid)
-            run(work.pop(0), alone=True)
+            run(work[0], alone=True)
+            work = work[1:]
         threads.share(run, work, self._pool, self._jobs)
 
     def _reserve(self, size: int) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from remapgpu.errors import RemapError
 from remapgpu.formats import atomic
+from remapgpu.formats.zarr import folders
 
 PathLike = str | os.PathLike[str]
 
@@ -16,24 +17,28 @@ _HDF5_SUFFIXES = (".hdf5", ".h5")
 
 
 def find_inputs(arguments: Iterable[PathLike]) -> list[Path]:
-    """Files, the netCDF files directly inside folders, and the matches of patterns; each name once."""
+    """Files, Zarr stores, the netCDF files directly inside folders, and the matches of patterns; each name once."""
     found: dict[Path, Path] = {}
     for argument in arguments:
         path = Path(argument).expanduser()
-        if path.is_dir():
+        if path.is_dir() and not folders.is_store(path):
             visible = (each for each in path.iterdir() if not each.name.startswith(".") and not each.is_dir())
             paths = sorted(each for each in visible if each.suffix.lower() in _NETCDF_SUFFIXES + _HDF5_SUFFIXES)
         elif os.path.lexists(path) or not re.search(r"[*?[]", str(path)):
             paths = [path]
         else:
             matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (it may be absolute)
-            paths = sorted(each for each in matches if not each.is_dir())
+            paths = sorted(each for each in matches if not each.is_dir() or folders.is_store(each))
         if not paths:
             raise RemapError(f"No netCDF file was found in {argument}. Check the name.")
         found |= {each.absolute(): each for each in paths}
     if not found:
         raise RemapError("There are no inputs. Pass files, folders or patterns.")
     return list(found.values())
+
+
+def names_a_store(output: PathLike) -> bool:
+    return Path(output).suffix.lower() == folders.SUFFIX
 
 
 def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = ()) -> list[tuple[Path, Path]]:
@@ -43,10 +48,7 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
     if not folder and len(inputs) > 1 and (place.suffix.lower() in _NETCDF_SUFFIXES or place.exists()):
         raise RemapError(f"{len(inputs)} inputs would share the output {place}. Give a folder as the output.")
     if folder or len(inputs) > 1 or not (place.suffix.lower() in _NETCDF_SUFFIXES + _HDF5_SUFFIXES or place.exists()):
-        names = (
-            each.with_suffix(".nc").name if each.suffix.lower() in _HDF5_SUFFIXES else each.name for each in inputs
-        )
-        outputs = [place / name for name in names]
+        outputs = [place / _output_name(each) for each in inputs]
     else:
         outputs = [place]
     sources: dict[Path, Path] = {}
@@ -57,6 +59,12 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
         raise RemapError(f"The output can't go inside {blocking}, which is a file. Choose another place.")
     protect([*inputs, *map(Path, also_read)], outputs)
     return list(zip(inputs, outputs, strict=True))
+
+
+def _output_name(source: Path) -> str:
+    if source.suffix.lower() in (*_HDF5_SUFFIXES, folders.SUFFIX):
+        return source.with_suffix(".nc").name
+    return f"{source.absolute().name}.nc" if folders.is_store(source) else source.name
 
 
 def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:

@@ -19,6 +19,7 @@ import xxhash
 from remapgpu.batch.settings import Settings
 from remapgpu.errors import RemapError
 from remapgpu.formats import opening
+from remapgpu.formats.zarr import folders
 from remapgpu.plan.options import Options
 from remapgpu.runtime.cache import token
 from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
@@ -71,11 +72,18 @@ def objection(source: Path, output: Path, options: RecordedOptions, needs_record
         identity, earlier = made_from["input"], dict(made_from["options"])
     except (ValueError, TypeError, KeyError):
         return f"has a {ATTRIBUTE} attribute that can't be read"
+    if changed := other_options(earlier, options):
+        return changed
+    # An input may have been archived once it was converted.
+    if source.exists() and identity != _identity(source):
+        return "was made from another input, or the input has changed since"
+    return None
+
+
+def other_options(earlier: RecordedOptions, options: RecordedOptions) -> str | None:
+    """The objection to an output that was made with the `earlier` options, if they differ."""
     if changed := sorted(name for name in earlier.keys() | options.keys() if earlier.get(name) != options.get(name)):
         return f"was made with other options ({'; '.join(_change(name, earlier, options) for name in changed)})"
-    # An input may have been archived once it was converted.
-    if source.is_file() and identity != _identity(source):
-        return "was made from another input, or the input has changed since"
     return None
 
 
@@ -86,6 +94,8 @@ def _change(name: str, earlier: RecordedOptions, now: RecordedOptions) -> str:
 
 def _identity(path: Path) -> dict[str, int | str]:
     """Not the name, so that a run can be moved. A digest of all the bytes would cost as much as converting them."""
+    if folders.is_store(path):
+        return folders.identity(path)
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
         ends = file.read(_SAMPLE_BYTES)

@@ -2,8 +2,9 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ def convert(
     format: str | None = None,
     deflate: int | None = None,
     significant_digits: int | None = None,
+    chunks: Mapping[str, int] | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
     skip_existing: bool = False,
@@ -60,14 +62,15 @@ def convert(
     command: str | None = None,
     **keywords: Any,
 ) -> list[Outcome]:
-    """Remap netCDF files or ClimaCore checkpoints to netCDF files, as `remapgpu convert` does.
+    """Remap netCDF files, Zarr stores or ClimaCore checkpoints to netCDF files or a store, as `remapgpu convert` does.
 
     Parameters
     ----------
     inputs
         Files, folders and patterns.
     output
-        A file, or a folder in which each output takes its input's name.
+        A file, or a folder in which each output takes its input's name. A name that ends in `.zarr` is one Zarr
+        store, in which the inputs are joined along time.
     grid, **keywords
         The target and the options, as for `ds.remap.to_grid`. `grid` may also be the path of a lat-lon file.
     points
@@ -79,6 +82,8 @@ def convert(
         Both are the input's by default.
     significant_digits
         Round the fields, with loss, so that they compress better.
+    chunks
+        For a Zarr store, the length of the fields' chunks along some axes, such as `{"time": 8, "lev": -1}`.
     jobs
         The threads to use. By default, one for each core.
     overwrite, skip_existing
@@ -110,15 +115,33 @@ def convert(
         format=format,
         deflate=deflate,
         significant_digits=significant_digits,
+        chunks=chunks or None,
         command=command or f"remapgpu.convert({', '.join(f'{k}={reprlib.repr(v)}' for k, v in keywords.items())})",
     )
     if scheduler is None:
         choice.choose(keywords.get("backend", "auto"))
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    pairs = paths.pair(found, output, named_files(keywords).values())
+    if to_store := paths.names_a_store(output):
+        if format is not None:
+            raise RemapError(f"{output} is a Zarr store, and {format} is a format of netCDF. Leave out the format.")
+        pairs = [(source, Path(output).expanduser()) for source in found]
+    elif chunks:
+        raise RemapError("Only a Zarr store takes chunks. Give the output a name that ends in .zarr.")
+    else:
+        pairs = paths.pair(found, output, named_files(keywords).values())
     recorded = resuming.recorded_options(settings)
     requests = [FileRequest(source, target, settings, overwrite, dry_run, recorded) for source, target in pairs]
-    outcomes = _run(requests, skip_existing, jobs or threads.count(), scheduler, observer or Observer())
+    jobs = jobs or threads.count()
+    run_all = partial(_run, jobs=jobs, scheduler=scheduler, observer=observer or Observer())
+    if to_store:
+        from remapgpu.batch.stores import job
+
+        outcomes = job.convert(requests, skip_existing, jobs, run_all)
+    else:
+        if not dry_run:
+            atomic.clear_leftovers(request.output for request in requests)
+        settled = {each.input: outcome for each in requests if (outcome := _settled(each, skip_existing))}
+        outcomes = run_all(requests, settled)
     if failures := [one_line(f"{each.input}: {each.message}") for each in outcomes if each.status == "failed"]:
         raise ConversionError("\n".join([f"{len(failures)} of {len(outcomes)} files failed.", *failures]), outcomes)
     return outcomes
@@ -129,11 +152,10 @@ def _names(names: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _run(
-    requests: list[FileRequest], skip_existing: bool, jobs: int, scheduler: str | None, observer: Observer
+    requests: list[FileRequest], settled: dict[Path, Outcome], jobs: int, scheduler: str | None, observer: Observer
 ) -> list[Outcome]:
-    if not requests[0].dry_run:
-        atomic.clear_leftovers(request.output for request in requests)
-    outcomes = {each.input: outcome for each in requests if (outcome := _settled(each, skip_existing))}
+    """Convert the files whose outcome isn't `settled` already."""
+    outcomes = dict(settled)
     pending = [request for request in requests if request.input not in outcomes]
     observer.started([request.input for request in pending])
     for outcome in outcomes.values():

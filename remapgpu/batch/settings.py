@@ -32,6 +32,8 @@ class Settings:
     format: str | None = None
     deflate: int | None = None
     significant_digits: int | None = None
+    chunks: Mapping[str, int] | None = None
+    """For a Zarr store, the length of a chunk along some axes."""
     command: str = "remapgpu.convert"
     """For the history attribute."""
 
@@ -40,6 +42,7 @@ class Settings:
         check_choice("format", self.format, (None, *FORMATS))
         check_range("deflate", self.deflate, 0, 9)
         check_range("significant_digits", self.significant_digits, 1, 15)
+        _check_chunks(self.chunks)
         if both := set(self.variables or ()) & set(self.exclude):
             raise RemapError(f"{both.pop()!r} is both asked for and excluded. Name it once.")
         if self.points and "grid" in self.keywords:
@@ -54,6 +57,13 @@ class Settings:
 def check_range(keyword: str, value: Any, low: int, high: int) -> None:
     if value is not None and not (isinstance(value, Integral) and low <= int(value) <= high):
         raise RemapError(f"{keyword} is a whole number from {low} to {high}, not {value!r}.")
+
+
+def _check_chunks(chunks: Any) -> None:
+    lengths = chunks.values() if isinstance(chunks, Mapping) else [chunks]
+    are_valid = all(isinstance(each, Integral) and (int(each) > 0 or each == -1) for each in lengths)
+    if chunks is not None and not (isinstance(chunks, Mapping) and are_valid):
+        raise RemapError(f"chunks gives each axis by name a length from 1 up, or -1 for all of it, not {chunks!r}.")
 
 
 def named_files(keywords: Mapping[str, Any]) -> dict[str, Path]:

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from remapgpu.cli import flags
 from remapgpu.cli.text import printable
+from remapgpu.errors import RemapError
 from remapgpu.version import VERSION
 
 # Without Rich's help pages, which take as long to import as xarray does, and would read markup in users' text.
@@ -29,6 +30,13 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+def _chunks(text: str) -> dict[str, int]:
+    try:
+        return {axis.strip(): int(length) for axis, length in (each.split("=") for each in flags.names(text))}
+    except ValueError:
+        raise RemapError(f"--chunks takes AXIS=N,..., such as time=8,lev=-1, not {text!r}.") from None
+
+
 @app.callback()
 def remapgpu(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
@@ -47,8 +55,8 @@ def remapgpu(
 @flags.taking(flags.TARGET | flags.OPTIONS)
 def convert(
     context: typer.Context,
-    inputs: Annotated[list[str], Argument(metavar="IN...", help="Files, folders or patterns.")],
-    output: Annotated[str, Option("-o", "--output", metavar="OUT", help="A file, or a folder.")],
+    inputs: Annotated[list[str], Argument(metavar="IN...", help="Files, Zarr stores, folders or patterns.")],
+    output: Annotated[str, Option("-o", "--output", metavar="OUT", help="A file, a folder, or NAME.zarr.")],
     variables: Annotated[list[str] | None, Option("--vars", metavar="A,B", help="Write only these fields.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these variables out.")] = None,
     format: Annotated[
@@ -58,6 +66,9 @@ def convert(
     deflate: Annotated[int | None, Option(metavar="0-9", help="The compression level; 0 for none.")] = None,
     significant_digits: Annotated[
         int | None, Option(metavar="N", help="Lossy: round fields to N digits, and compress them.")
+    ] = None,
+    chunks: Annotated[
+        str | None, Option(metavar="AXIS=N,...", help="The chunks of a Zarr store's fields; -1 for a whole axis.")
     ] = None,
     jobs: Annotated[int | None, Option("-j", "--jobs", metavar="N", help="Threads. By default, one a core.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
@@ -75,6 +86,7 @@ def convert(
       remapgpu convert eam.h0.nc -o latlon.nc
       remapgpu convert run/ -o latlon/ --grid 0.5 --deflate 1 --skip-existing
       remapgpu convert 'run/*.h1.*.nc' -o plev/ --vars T,U,V --plev 85000,50000
+      remapgpu convert 'run/*.h1.*.nc' -o run.zarr --grid healpix:7
       remapgpu convert eam.h0.nc -o europe.nc --lat 35:70:0.25 --lon -10:40:0.25
     """
     keywords = flags.keywords(given)
@@ -91,6 +103,7 @@ def convert(
             format=format,
             deflate=deflate,
             significant_digits=significant_digits,
+            chunks=_chunks(chunks or ""),
             jobs=jobs,
             overwrite=overwrite,
             skip_existing=skip_existing,

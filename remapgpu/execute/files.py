@@ -33,12 +33,16 @@ class FileJob:
         self.results = {str(name): self._stored(output, lengths[name]) for name, output in plan.outputs.items()}
         """What the output file must hold for each field."""
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self, output_chunks: Mapping[str, tuple[int, ...]] | None = None) -> list[Piece]:
+        """Given the chunks of each result, slabs are made of whole ones as far as memory allows."""
         for message in self._plan.warnings:
             # A file's leftovers are a note on its own outcome.
             if message != self._plan.leftovers:
                 warnings.warn(message, stacklevel=2)
-        return list(pieces.pieces([each for each in self._cut_tasks if each.task.result_bytes]))
+        cut_tasks = [each for each in self._cut_tasks if each.task.result_bytes]
+        if output_chunks:
+            cut_tasks = [self._cut(each.task, output_chunks) for each in cut_tasks]
+        return list(pieces.pieces(cut_tasks))
 
     def run(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:
         """Each step releases the GIL for most of its time."""
@@ -61,12 +65,17 @@ class FileJob:
             return raw
         return operand.prepared({operand.name: xr.Variable(stored.dims, raw, stored.attrs)}).values
 
-    def _cut(self, task: Task) -> CutTask:
+    def _cut(self, task: Task, output_chunks: Mapping[str, tuple[int, ...]] | None = None) -> CutTask:
         """Only axes before the first whole one are cut: any other slab would be scattered through the file."""
         stored = self._inputs[task.fields[0].name]
         leading = itertools.takewhile(task.free_sizes.__contains__, task.dims)
         chunks = zip(stored.dims, stored.chunks, strict=True) if stored.chunks and stored.filters else ()
-        return pieces.cut(task, list(leading), dict(chunks))
+        steps: dict[Hashable, int] = dict(chunks)
+        for output in task.outputs:
+            if output_chunks and (lengths := output_chunks.get(str(output.name))):
+                for dim, length in zip(output.dims, lengths, strict=True):
+                    steps[dim] = math.ceil(steps.get(dim, 1) / length) * length
+        return pieces.cut(task, list(leading), steps)
 
     def _encoding(self, output: Output, significant_digits: int | None) -> Encoding:
         source_attrs = self._inputs[output.name].attrs

@@ -7,7 +7,7 @@ import ctypes
 import sys
 import threading
 from contextlib import ExitStack, nullcontext
-from types import ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -40,6 +40,10 @@ class _Inert(nullcontext):
     """A device, a stream or an event. All work here is done by the time it is queued."""
 
     ptr = id = 0
+    compute_capability = "{}{}".format(*CAPABILITY)
+    attributes = MappingProxyType(
+        {"MaxSharedMemoryPerMultiprocessor": 64 << 10, "MaxSharedMemoryPerBlockOptin": 32 << 10}
+    )
 
     def __init__(self, *args, **keywords):
         super().__init__()
@@ -148,7 +152,7 @@ def _quads_as_arrays():
     """Patches that make a thread's `Quad` of rows a small NumPy array, since the real one exists only when compiled."""
     from remapgpu.engines import ops
     from remapgpu.engines.cpu import lanes
-    from remapgpu.engines.smooth import cuda_kernel, elements, quadratics, quads, slots
+    from remapgpu.engines.smooth import cuda_kernel, cuda_moves, elements, quadratics, quads, slots
     from remapgpu.weights.smooth import fit
 
     def load(array, index, like):
@@ -166,6 +170,13 @@ def _quads_as_arrays():
         for first, number in zip(firsts, value, strict=False):
             array[first + shift] = number
 
+    def load_four(array, index):
+        assert index * array.dtype.itemsize % lanes.QUAD_BYTES == 0
+        return tuple(array[index + n] for n in range(4))
+
+    def copy(array, index, to, place, later):
+        store(to, place, load(array, index, range(lanes.QUAD_BYTES // array.dtype.itemsize)))
+
     def advanced(counter, step):
         return int(counter) + int(step)
 
@@ -174,9 +185,12 @@ def _quads_as_arrays():
 
     return [
         mock.patch.multiple(quads, load=load, store=store, gather=gather, scatter=scatter, splat=splat),
+        mock.patch.multiple(quads, load_four=load_four, copy=copy, finish_copies=lambda: None),
         mock.patch.object(quads, "short_index", lambda first, count, step: int(first) + int(count) * int(step)),
-        mock.patch.multiple(slots, read=quads.read_slot, write=quads.write_slot, advanced=advanced),
-        mock.patch.object(cuda_kernel, "advanced", advanced),
+        mock.patch.multiple(
+            slots, read=quads.read_slot, write=quads.write_slot, four=quads.four_entries, advanced=advanced
+        ),
+        *(mock.patch.object(each, "advanced", advanced) for each in (cuda_kernel, cuda_moves)),
         mock.patch.object(lanes, "every", np.all),
         mock.patch.object(ops, "where", lambda *arguments: np.where(*arguments)[()]),
         *(

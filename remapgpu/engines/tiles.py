@@ -46,8 +46,8 @@ class TileShape(NamedTuple):
     """A tile has a multiple of this many groups, and repeats its last one to get there."""
     by_width: bool = True
     """Whether a tile's groups are sorted by the width of their stencils first, or only by their stencils' numbers."""
-    least_width: int = 1
-    """Every group has room for a stencil this long."""
+    width_step: int = 1
+    """The room for each stencil is a multiple of this."""
 
 
 class Tiles(NamedTuple):
@@ -139,7 +139,8 @@ def laid_out(weights: Weights, shape: TileShape, extents: Extents) -> tuple[Tile
     group_starts, places, group_targets = _form_groups(weights, shape, targets, target_starts)
 
     widths = np.diff(weights.starts).astype(np.int32)[weights.stencil[group_targets[:, 0]]]
-    widest = np.maximum.reduceat(widths, np.arange(0, len(widths), shape.interleave)).clip(min=shape.least_width)
+    widest = np.maximum.reduceat(widths, np.arange(0, len(widths), shape.interleave))
+    widest += -widest % shape.width_step
     firsts = np.concatenate([[0], np.cumsum(widest, dtype=np.int64)]) * shape.interleave
     dtype = weights.values.dtype
     n_spare = len(widest) * shape.interleave * shape.members * SPARE_WIDTH if weights.spare else 1

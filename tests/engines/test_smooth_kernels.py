@@ -137,10 +137,10 @@ def test_the_cpu_finds_the_range_of_each_row(view, n_columns):
     np.testing.assert_array_equal(high, rows.max(axis=1, initial=-np.inf, where=counts))
 
 
-# Between them these take every branch of the CUDA kernel.
+# Between them these take every branch of the CUDA kernel. The pair's targets overfill simulated shared memory.
 TINY = {
     "cells": (check, (smooth(2, "cells", 2, (6, 16)), (3,), (), "float32", "cuda", True)),
-    "a pair on nodes, level-last": (check_pair, (smooth(1, "gll", 4, (3, 5)), (), (4,), "float64")),
+    "a pair on nodes, level-last": (check_pair, (smooth(1, "gll", 4, (3, 1)), (), (2,), "float64")),
 }
 
 
@@ -149,8 +149,8 @@ TINY = {
 def test_tiny_case_on_a_device(cupy, case, monkeypatch):
     from remapgpu.engines.smooth import cuda_plan
 
-    # A simulated thread is a Python thread, so blocks are kept small. The pair's slots are made to spill.
-    monkeypatch.setattr(cuda_plan, "_POINT_LAST", cuda_plan._POINT_LAST._replace(threads=32, shared_bytes=20_000))
-    monkeypatch.setattr(cuda_plan, "_LEVEL_LAST", cuda_plan._LEVEL_LAST._replace(threads=32, shared_bytes=8_000))
+    # A simulated thread is a Python thread, so blocks are kept small.
+    monkeypatch.setattr(cuda_plan, "_POINT_LAST", cuda_plan._POINT_LAST._replace(threads=32))
+    monkeypatch.setattr(cuda_plan, "_LEVEL_LAST", cuda_plan._LEVEL_LAST._replace(threads=32, team=1))
     checker, arguments = TINY[case]
     checker(*arguments, place=cupy.asarray)

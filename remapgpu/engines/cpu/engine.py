@@ -18,6 +18,7 @@ from remapgpu.engines.cpu.moves import BURST_BYTES
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.smooth import tiles as smooth_tiles
 from remapgpu.engines.smooth.cpu import row_ranges
+from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
@@ -28,8 +29,8 @@ from remapgpu.weights.recipe import Recipe
 # more, where targets are taken in order: on Zen 3 the large tile gains 5%, and on Sapphire Rapids it loses 25%.
 _RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
 _ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
-# (Targets, rows of the target grid, slots) in a tile with a reconstruction, whose rim is fitted twice.
-_SMOOTH_TILE, _SMOOTH_LEVEL_LAST_TILE = (1024, 24, 4096), (512, 20, 2048)
+# A tile with a reconstruction gains by being large, since the cells on its rim are fitted twice.
+_SMOOTH_SLOTS, _SMOOTH_LEVEL_LAST_SLOTS = 8192, 2048
 # A task reuses each tile's weights for about this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # With fewer, threads queue for the GIL: one small field took twice as long on 16 as on two.
@@ -114,8 +115,11 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     n_targets, band = _LEVEL_LAST_TILE if level_last else _RAGGED_TILE if is_ragged else _ORDERLY_TILE
     max_slots = 2 * n_targets
     if smooths:
-        n_targets, band, max_slots = _SMOOTH_LEVEL_LAST_TILE if level_last else _SMOOTH_TILE
-        band = smooth_tiles.band(weights, band, n_targets, max_slots)
+        max_slots = _SMOOTH_LEVEL_LAST_SLOTS if level_last else _SMOOTH_SLOTS
+        n_targets, band = (
+            max_slots // 4,
+            math.ceil(0.7 * smooth_tiles.likely_targets(weights, max_slots, Limits()) ** 0.5),
+        )
     shape = TileShape(
         members=members,
         max_groups=n_targets // members,
@@ -127,9 +131,9 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         in_step=in_step,
     )
     if smooths:
-        smooth = smooth_tiles.cut(weights, shape, interleave=1)
-        cut, n_slots, has_void = smooth.tiles, smooth.n_slots, smooth.has_void
-        smoothing = Smoothing(smooth.quadratics, smooth.elements, smooth.side, ranges=0)
+        smooth = smooth_tiles.cut(weights, shape, Limits())
+        cut, n_slots, has_void = smooth.tiles, int(smooth.n_slots.max()), smooth.has_void
+        smoothing = Smoothing(smooth.quadratics, smooth.starts, smooth.elements, smooth.side, ranges=0)
     else:
         cut, smoothing, has_void = tiles.cut(weights, shape), None, bool(weights.columns.min() == ABSENT)
         n_slots = (int(np.diff(cut.source_starts).max()) + 1) * shape.source_run

@@ -10,9 +10,9 @@ import numpy as np
 from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes, moves
 from remapgpu.engines.cpu.lanes import every, load, size_of, splat, store
-from remapgpu.engines.smooth.cpu import HostSlots
+from remapgpu.engines.smooth.cpu import HostSlots, of_tile
 from remapgpu.engines.smooth.elements import TileElements, fill_cells
-from remapgpu.engines.smooth.quadratics import Quadratics, RowRange, fill_overlaps
+from remapgpu.engines.smooth.quadratics import Quadratics, QuadraticStarts, RowRange, fill_overlaps
 from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import kernel
 from remapgpu.weights.model import SPARE_WIDTH, Operation
@@ -53,6 +53,7 @@ class Variant(NamedTuple):
 
 class Smoothing(NamedTuple):
     quadratics: Quadratics
+    starts: QuadraticStarts
     elements: TileElements
     side: int
     ranges: int
@@ -150,8 +151,8 @@ def specialised(variant: Variant) -> Callable[..., None]:
                     to_write = np.int64(target_rows.ctypes.data) + 8 * (row + (part + 1) * rows - write_lines)
                     n_steps = np.int64(end_group - first_group) // in_step
                     if smooths:
-                        quadratics, elements = smoothing.quadratics, smoothing.elements
-                        n_steps += quadratics.ends[tile] - quadratics.starts[tile]
+                        quadratics, elements = of_tile(smoothing.quadratics, smoothing.starts, tile), smoothing.elements
+                        n_steps += smoothing.starts.counts[tile]
                     pace = (1 << 20) // n_steps * (part < n_sides)
                     read = written = progress = 0
                     if smooths:
@@ -161,7 +162,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         if has_elements:
                             for n in range(elements.starts[tile], elements.starts[tile + 1]):
                                 fill_cells(memory, elements, n, smoothing.side, row_range, least_share, vector)
-                        for n in range(quadratics.starts[tile], quadratics.ends[tile]):
+                        for n in range(smoothing.starts.counts[tile]):
                             progress += pace
                             if read_lines:
                                 read = moves.fetch_ahead(read, progress, upcoming, to_read, source_step, read_lines)

@@ -10,8 +10,9 @@ from numba.extending import overload
 from remapgpu.engines import ops
 from remapgpu.engines.cpu.lanes import LINE_BYTES, every, load, size_of, splat, store
 from remapgpu.engines.smooth import slots
+from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE, Quadratics, QuadraticStarts
 from remapgpu.runtime import threads
-from remapgpu.runtime.jit import kernel
+from remapgpu.runtime.jit import helper, kernel
 
 _VALUES_A_TASK = 1 << 18
 # All the levels of this many columns are read before the next, so that a level-last array is read nearly in order.
@@ -42,6 +43,27 @@ def _write(memory: Any, slot: Any, value: Any) -> Any:
         store(memory.address + np.int64(slot) * size_of(memory.vector), value)
 
     return write if _is_host(memory) else None
+
+
+@overload(slots.four, strict=False, jit_options={"forceinline": True})
+def _four(memory: Any, array: Any, index: Any) -> Any:
+    def four(memory: Any, array: Any, index: Any) -> Any:
+        # An unsigned index is spared Numba's test for a negative one.
+        return (
+            array[np.uint64(index)],
+            array[np.uint64(index + 1)],
+            array[np.uint64(index + 2)],
+            array[np.uint64(index + 3)],
+        )
+
+    return four if _is_host(memory) else None
+
+
+@helper
+def of_tile(quadratics: Quadratics, starts: QuadraticStarts, tile: int) -> Quadratics:
+    places, operators, moments = quadratics
+    first = starts.numbers[tile]
+    return Quadratics(places[first * N_PLACES :], operators[first * OPERATOR_SIZE :], moments[starts.moments[tile] :])
 
 
 def row_ranges(rows: np.ndarray, step: int, n_source: int, dtype: np.dtype) -> np.ndarray:

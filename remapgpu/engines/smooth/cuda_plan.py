@@ -8,27 +8,35 @@ import cupy
 import numpy as np
 
 from remapgpu.engines import ops, tiles
-from remapgpu.engines.cuda.variant import QUAD_BYTES, SHARED_BYTES, WARP
+from remapgpu.engines.cuda.variant import QUAD_BYTES
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.smooth import cuda_ranges
 from remapgpu.engines.smooth import tiles as smooth_tiles
-from remapgpu.engines.smooth.cuda_kernel import IN_FLIGHT, Groups, Variant, specialised
+from remapgpu.engines.smooth.cuda_kernel import Groups, specialised
+from remapgpu.engines.smooth.cuda_moves import Variant
+from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE
+from remapgpu.engines.smooth.tiles import SmoothTiles
+from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import TileShape
-from remapgpu.weights.model import Operation, Weights
+from remapgpu.weights.model import N_TERMS, Operation, Weights
 
 
 class Tuning(NamedTuple):
     threads: int
     team: int
     resident: int
-    shared_bytes: int
-    band: int
-    """The rows of the target grid in a tile of 256 targets."""
+    """The blocks that share a multiprocessor's registers and shared memory."""
+    tallness: float
+    """A tile's rows over the square root of its targets."""
 
 
-_POINT_LAST, _LEVEL_LAST = Tuning(256, 4, 3, SHARED_BYTES, 12), Tuning(256, 4, 3, SHARED_BYTES, 14)
-_JOBS_WANTED = 4000
-_MOST_PASSES = 16
+# From sweeps on an H100. Teams of eight have no bank conflicts, but would write half sectors of a point-last array.
+_POINT_LAST = Tuning(threads=320, team=4, resident=2, tallness=0.8)
+_LEVEL_LAST = Tuning(threads=256, team=8, resident=2, tallness=0.9)
+# The driver keeps this much of a multiprocessor's shared memory for each block.
+_RESERVED_BYTES = 1 << 10
+_JOBS_WANTED = 3000
+_MOST_PASSES = 48
 _SPILLED_BYTES = 256 << 20
 _MOST_SPILLING_BLOCKS = 512
 
@@ -39,7 +47,8 @@ class Plan:
     """The tiles, in the order in which the kernel takes them."""
     variant: Variant
     side: int
-    n_slots: int
+    most_slots: int
+    shared_bytes: int
     n_tiles: int
     n_source: int
     n_target: int
@@ -65,63 +74,124 @@ class Plan:
         variant = self.variant
         ranges = cuda_ranges.of_rows(sources, variant.dtype, self.n_source, n_rows, levels)
 
-        # A job's passes find the tile's weights in the cache, and many jobs keep every multiprocessor busy to the end.
+        # Few jobs copy the weights few times, and many keep every multiprocessor busy to the end.
         passes = math.ceil(n_rows / variant.rows_a_pass)
         n_slabs = max(math.ceil(_JOBS_WANTED / self.n_tiles), math.ceil(passes / _MOST_PASSES))
         rows_a_job = math.ceil(passes / n_slabs) * variant.rows_a_pass
-        n_jobs = self.n_tiles * math.ceil(n_rows / rows_a_job)
-        blocks, spilled, slot_bytes = n_jobs, ranges, self.n_slots * variant.team * QUAD_BYTES
+        blocks = n_jobs = self.n_tiles * math.ceil(n_rows / rows_a_job)
+        spilled = ranges
         if variant.spills:
-            blocks = min(blocks, _MOST_SPILLING_BLOCKS, math.ceil(_SPILLED_BYTES / slot_bytes))
-            spilled, slot_bytes = cupy.empty(blocks * self.n_slots * variant.rows_a_pass, variant.dtype), 0
+            slot_bytes = self.most_slots * variant.team * QUAD_BYTES
+            blocks = min(n_jobs, _MOST_SPILLING_BLOCKS, math.ceil(_SPILLED_BYTES / slot_bytes))
+            spilled = cupy.empty(blocks * self.most_slots * variant.rows_a_pass, variant.dtype)
 
         is_aligned = levels % variant.quad == 0 and not any(each.data.ptr % QUAD_BYTES for each in sources + results)
         second_side = (sources[1], results[1]) if variant.is_pair else (ranges, ranges)
         arrays = sources[0], results[0], *second_side, *mixing, ranges, spilled, *self.arrays
-        sizes = self.side, self.n_slots, self.n_tiles, self.n_source, self.n_target, n_rows, levels, rows_a_job, n_jobs
+        sizes = (
+            self.side,
+            self.most_slots,
+            self.n_tiles,
+            self.n_source,
+            self.n_target,
+            n_rows,
+            levels,
+            rows_a_job,
+            n_jobs,
+        )
         kernel = specialised(variant._replace(is_aligned=is_aligned))
-        kernel.launch(blocks, *arrays, *sizes, ops.least_valid_share(min_valid), shared_bytes=slot_bytes)
+        kernel.launch(blocks, *arrays, *sizes, ops.least_valid_share(min_valid), shared_bytes=self.shared_bytes)
 
 
-def build(weights: Weights, point_last: bool, is_pair: bool, tuning: Tuning | None = None) -> Plan:
-    tuning = tuning or (_POINT_LAST if point_last else _LEVEL_LAST)
-    interleave, max_slots = WARP // tuning.team, tuning.shared_bytes // (tuning.team * QUAD_BYTES)
-    # In a point-last array a warp's targets must be neighbours, and in a level-last one they can be of one width.
-    has_runs = point_last and tiles.is_gridded(weights, 8) and len(weights.values) < 8 * weights.n_target
-    shape = TileShape(
-        members=1,
-        max_groups=max_slots,
-        max_slots=max_slots - 2 * interleave * is_pair,
-        source_run=1,
-        target_run=8 if has_runs else 1,
-        band=smooth_tiles.band(weights, 8 * tuning.band, 64 * 256, max_slots),
-        interleave=interleave,
-        in_step=interleave,
-        by_width=not point_last,
-        least_width=IN_FLIGHT,
-    )
-    cut = smooth_tiles.cut(weights, shape, interleave, slots_a_target=2 * is_pair)
-    if has_runs and cut.n_slots > shape.max_slots:
-        cut = smooth_tiles.cut(weights, shape._replace(target_run=1), interleave, slots_a_target=2 * is_pair)
-    # The groups that fill a tile's last warp wait in slots too.
-    n_slots, laid_out = cut.n_slots + 2 * interleave * is_pair, cut.tiles
-    groups = Groups(
-        laid_out.group_starts, cut.group_targets, laid_out.widths, laid_out.firsts, laid_out.slots, laid_out.weights
-    )
-    # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
-    with cupy.cuda.using_allocator(None):
-        on_host = laid_out.source_starts, laid_out.sources, *groups, *cut.quadratics, *cut.elements
-        arrays = tuple(cupy.asarray(np.ascontiguousarray(each)) for each in on_host)
-    cupy.cuda.get_current_stream().synchronize()
+def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
+    tuning, device = _POINT_LAST if point_last else _LEVEL_LAST, cupy.cuda.Device().attributes
+    most = device["MaxSharedMemoryPerBlockOptin"]
+    budget = min(device["MaxSharedMemoryPerMultiprocessor"] // tuning.resident - _RESERVED_BYTES, most)
     variant = Variant(
         dtype=weights.values.dtype.name,
         threads=tuning.threads,
         team=tuning.team,
         resident=tuning.resident,
         point_last=point_last,
-        has_elements=cut.side > 0,
+        has_elements=weights.reconstruction is not None and weights.reconstruction.elements is not None,
         clips=weights.operation == Operation.CLIPPED_SUM,
         is_pair=is_pair,
-        spills=n_slots > max_slots,
+        copies_later=int(cupy.cuda.Device().compute_capability) >= 80,
     )
-    return Plan(arrays, variant, cut.side, n_slots, len(laid_out.group_starts) - 1, weights.n_source, weights.n_target)
+    # In a point-last array a warp's targets must be neighbours, unless that many would overfill a tile.
+    run = 8 if point_last and tiles.is_gridded(weights, 8) and len(weights.values) < 8 * weights.n_target else 1
+    cut = _cut(weights, variant, tuning, budget, run)
+    if run > 1 and _shared_bytes(cut, variant) > budget:
+        cut = _cut(weights, variant, tuning, budget, run=1)
+    shared_bytes = _shared_bytes(cut, variant)
+
+    laid_out = cut.tiles
+    on_host = laid_out.source_starts, laid_out.sources, laid_out.group_starts, _term_starts(cut), *_groups(cut)
+    on_host += (*cut.quadratics, *cut.starts, *cut.elements, cut.n_slots)
+    # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
+    with cupy.cuda.using_allocator(None):
+        arrays = tuple(cupy.asarray(np.ascontiguousarray(each)) for each in on_host)
+    cupy.cuda.get_current_stream().synchronize()
+    return Plan(
+        arrays=arrays,
+        variant=variant._replace(spills=shared_bytes > most),
+        side=cut.side,
+        most_slots=int(cut.n_slots.max()),
+        shared_bytes=0 if shared_bytes > most else shared_bytes,
+        n_tiles=len(cut.n_slots),
+        n_source=weights.n_source,
+        n_target=weights.n_target,
+    )
+
+
+class _Bytes(NamedTuple):
+    """The shared memory that the weights of each of these take."""
+
+    target: int
+    term: int
+    quadratic: int
+    probe: int
+
+    @classmethod
+    def of(cls, variant: Variant) -> "_Bytes":
+        size = np.dtype(variant.dtype).itemsize
+        return cls(target=16, term=4 + size, quadratic=4 * N_PLACES + size * OPERATOR_SIZE, probe=size * N_TERMS)
+
+
+def _shared_bytes(cut: SmoothTiles, variant: Variant) -> int:
+    each = _Bytes.of(variant)
+    weights = each.target * np.diff(cut.tiles.group_starts) + each.term * np.diff(_term_starts(cut))
+    weights += each.quadratic * np.diff(cut.starts.numbers) + each.probe * np.diff(cut.starts.moments) // N_TERMS
+    return int((cut.n_slots * variant.team * QUAD_BYTES + weights).max())
+
+
+def _cut(weights: Weights, variant: Variant, tuning: Tuning, budget: int, run: int) -> SmoothTiles:
+    slot_bytes = variant.team * QUAD_BYTES
+    max_slots = budget // slot_bytes
+    rooms = (each / slot_bytes for each in _Bytes.of(variant))
+    limits = Limits(variant.interleave, 2 * variant.is_pair, *rooms)
+    shape = TileShape(
+        members=1,
+        max_groups=max_slots,
+        max_slots=max_slots,
+        source_run=1,
+        target_run=run,
+        band=math.ceil(tuning.tallness * math.sqrt(smooth_tiles.likely_targets(weights, max_slots, limits))),
+        interleave=1,
+        by_width=not variant.point_last,
+        width_step=4,
+    )
+    return smooth_tiles.cut(weights, shape, limits)
+
+
+def _term_starts(cut: SmoothTiles) -> np.ndarray:
+    return cut.tiles.firsts[cut.tiles.group_starts]
+
+
+def _groups(cut: SmoothTiles) -> Groups:
+    laid_out = cut.tiles
+    heads = np.zeros((len(laid_out.widths), 4), np.int32)
+    heads[:, 0] = cut.group_targets
+    heads[:, 1] = laid_out.firsts[:-1] - np.repeat(_term_starts(cut)[:-1], np.diff(laid_out.group_starts))
+    heads[:, 2] = heads[:, 1] + laid_out.widths
+    return Groups(heads, laid_out.slots.view(np.int32), laid_out.weights)

@@ -32,20 +32,29 @@ _SAFETY = 1 - 4e-6
 _LEAST_FACTOR = 1e-30
 
 
-class Quadratics(NamedTuple):
-    """Those of all the tiles. Neighbours store their entries in turn, as the groups of `Tiles` do."""
+FIRST_SLOT, END_OF_OVERLAPS, END_OF_PROBES, FIRST_MOMENT = range(STENCIL_SIZE, STENCIL_SIZE + 4)
+"""The places that follow a stencil's. The overlaps in this tile have slots, and other probes follow in name only."""
+N_PLACES, OPERATOR_SIZE = 20, 28
+"""Both are rounded up to whole fours."""
 
-    starts: Any
-    ends: Any
-    """Each tile's quadratics, which begin at a multiple of the interleave."""
-    stencils: Any
-    """STENCIL_SIZE slots each."""
+
+class Quadratics(NamedTuple):
+    """Those of one tile or of all. Neighbours store their entries in turn, four at a time, for a warp's sake."""
+
+    places: Any
+    """N_PLACES each, all counted from the start of their tile."""
     operators: Any
-    """N_TERMS x N_TERMS numbers each."""
+    moments: Any
+    """Those of each one's probes, with zeros up to a multiple of four probes."""
+
+
+class QuadraticStarts(NamedTuple):
+    """Where each tile begins in `Quadratics`."""
+
+    numbers: Any
+    """Multiples of the interleave."""
     counts: Any
-    """Three each: the slot of the first overlap, the overlaps in this tile, and those with the other probes."""
-    firsts: Any
-    """Where each one's moments begin."""
+    """How many quadratics each tile really has."""
     moments: Any
 
 
@@ -57,33 +66,53 @@ class RowRange(NamedTuple):
 
 
 @helper
-def place(number: Any, size: int, interleave: int) -> Any:
-    """Where the first is of a quadratic's `size` entries. The rest follow, `interleave` apart."""
+def first_entry(number: Any, size: int, interleave: int) -> Any:
+    """Where a quadratic's `size` entries begin."""
     lane = np.int64(number) & interleave - 1
-    return (np.int64(number) - lane) * size + lane
+    return (np.int64(number) - lane) * size + 4 * lane
 
 
 @helper
-def _at(array: Any, first: Any, k: int, interleave: int) -> Any:
-    # An unsigned index is spared Numba's test for a negative one.
-    return array[np.uint64(first + k * interleave)]
+def nth_entry(first: Any, k: Any, interleave: int) -> Any:
+    return first + (k & -4) * interleave + (k & 3)
 
 
 @helper
-def _weighted(array: Any, first: Any, interleave: int, five: Any) -> Any:
-    """The sum of five values, each times the next entry of `array`."""
-    total = _at(array, first, 0, interleave) * five[0] + _at(array, first, 1, interleave) * five[1]
-    total = total + _at(array, first, 2, interleave) * five[2] + _at(array, first, 3, interleave) * five[3]
-    return total + _at(array, first, 4, interleave) * five[4]
+def _twenty(memory: Any, array: Any, first: Any, interleave: int) -> Any:
+    step = 4 * interleave
+    twelve = (
+        slots.four(memory, array, first)
+        + slots.four(memory, array, first + step)
+        + slots.four(memory, array, first + 2 * step)
+    )
+    return twelve + slots.four(memory, array, first + 3 * step) + slots.four(memory, array, first + 4 * step)
 
 
 @helper
-def _four_means(memory: Any, stencils: Any, first: Any, k: int, interleave: int) -> Any:
+def _weighted(weights: Any, five: Any) -> Any:
     return (
-        slots.read(memory, _at(stencils, first, k, interleave)),
-        slots.read(memory, _at(stencils, first, k + 1, interleave)),
-        slots.read(memory, _at(stencils, first, k + 2, interleave)),
-        slots.read(memory, _at(stencils, first, k + 3, interleave)),
+        weights[0] * five[0] + weights[1] * five[1] + weights[2] * five[2] + weights[3] * five[3] + weights[4] * five[4]
+    )
+
+
+@helper
+def _four_weighted(weights: Any, five: Any) -> Any:
+    """Twenty weights give four sums."""
+    return (
+        _weighted(weights[:5], five),
+        _weighted(weights[5:10], five),
+        _weighted(weights[10:15], five),
+        _weighted(weights[15:], five),
+    )
+
+
+@helper
+def _read_four(memory: Any, four: Any) -> Any:
+    return (
+        slots.read(memory, four[0]),
+        slots.read(memory, four[1]),
+        slots.read(memory, four[2]),
+        slots.read(memory, four[3]),
     )
 
 
@@ -111,51 +140,37 @@ def _bounds(means: Any, eastward: Any, northward: Any, row_range: RowRange) -> t
 def fill_overlaps(
     memory: Any, quadratics: Quadratics, number: Any, interleave: int, row_range: RowRange, tiny: Any
 ) -> None:
-    """Write the means of one cell's overlaps into their slots. `tiny` is the least normal number."""
-    at, stencils = place(number, STENCIL_SIZE, interleave), quadratics.stencils
-    own = slots.read(memory, _at(stencils, at, OWN, interleave))
-    sides, diagonals = (
-        _four_means(memory, stencils, at, 1, interleave),
-        _four_means(memory, stencils, at, 5, interleave),
-    )
-    means = (own,) + sides + diagonals + _four_means(memory, stencils, at, 9, interleave)  # noqa: RUF005
+    """Write the means over the overlaps of a tile's `number`th quadratic into their slots.
+
+    `tiny` is the least normal number.
+    """
+    places = _twenty(memory, quadratics.places, first_entry(number, N_PLACES, interleave), interleave)
+    twelve = _read_four(memory, places[:4]) + _read_four(memory, places[4:8]) + _read_four(memory, places[8:12])
+    means, own = twelve + (slots.read(memory, places[12]),), twelve[OWN]  # noqa: RUF005
     eastward, northward, twist = differences(means)
     low, high = _bounds(means, eastward, northward, row_range)
 
     measured = eastward.slope, northward.slope, twist, eastward.curvature, northward.curvature
-    at, step, operators = place(number, N_TERMS * N_TERMS, interleave), N_TERMS * interleave, quadratics.operators
-    coefficients = (
-        _weighted(operators, at, interleave, measured),
-        _weighted(operators, at + step, interleave, measured),
-        _weighted(operators, at + 2 * step, interleave, measured),
-        _weighted(operators, at + 3 * step, interleave, measured),
-        _weighted(operators, at + 4 * step, interleave, measured),
-    )
+    at, operators = first_entry(number, OPERATOR_SIZE, interleave), quadratics.operators
+    x, y, xy, xx = _four_weighted(_twenty(memory, operators, at, interleave), measured)
+    last_row = slots.four(memory, operators, at + 20 * interleave) + slots.four(memory, operators, at + 24 * interleave)
+    coefficients = x, y, xy, xx, _weighted(last_row, measured)
 
-    # Overlaps in other tiles are tried too, so that every tile finds the same factor.
-    at, counts = place(number, 3, interleave), quadratics.counts
-    first_slot, n_overlaps, n_probes = (
-        _at(counts, at, 0, interleave),
-        _at(counts, at, 1, interleave),
-        _at(counts, at, 2, interleave),
-    )
     # This is NaN if the stencil holds a missing value or an infinity, since every coefficient depends on all of it.
-    nothing = 0.0 * coefficients[0]
-    fall, rise, at = nothing - tiny, nothing + tiny, quadratics.firsts[np.uint64(number)]
-    slot, end_of_overlaps, end = (
-        first_slot,
-        slots.advanced(first_slot, n_overlaps),
-        slots.advanced(first_slot, n_probes),
-    )
-    while slot < end:
-        change = _weighted(quadratics.moments, at, interleave, coefficients)
-        fall, rise = ops.widened(fall, rise, change)
-        if slot < end_of_overlaps:
-            slots.write(memory, slot, change)
-        slot, at = slots.advanced(slot, 1), at + step
+    nothing = 0.0 * x
+    fall, rise, at = nothing - tiny, nothing + tiny, places[FIRST_MOMENT]
+    # Overlaps in other tiles are tried too, so that every tile finds the same factor.
+    slot, end_of_overlaps = places[FIRST_SLOT], places[END_OF_OVERLAPS]
+    while slot < places[END_OF_PROBES]:
+        for change in _four_weighted(_twenty(memory, quadratics.moments, at, interleave), coefficients):
+            fall, rise = ops.widened(fall, rise, change)
+            if slot < end_of_overlaps:
+                slots.write(memory, slot, change)
+            slot = slots.advanced(slot, 1)
+        at = slots.advanced(at, 4 * N_TERMS * interleave)
 
     factor = min(_SAFETY * min((high - own) / rise, (low - own) / fall), 1.0)
-    is_fitted, slot = (factor + nothing) > _LEAST_FACTOR, first_slot
+    is_fitted, slot = (factor + nothing) > _LEAST_FACTOR, places[FIRST_SLOT]
     while slot < end_of_overlaps:
         slots.write(memory, slot, ops.where(is_fitted, own + factor * slots.read(memory, slot), own))
         slot = slots.advanced(slot, 1)

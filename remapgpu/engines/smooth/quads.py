@@ -16,6 +16,7 @@ from remapgpu.engines.smooth import slots
 from remapgpu.runtime.upstream_numba import cgutils
 
 _INT32 = ir.IntType(32)
+_GLOBAL_SPACE = 1
 
 
 def _numbers(builder: Any, vector: Any) -> list[Any]:
@@ -100,11 +101,62 @@ def store(typing: Any, array: types.Type, index: types.Integer, value: Quad) -> 
     return types.void(array, index, value), generate
 
 
+@intrinsic
+def load_four(typing: Any, array: types.Type, index: types.Integer) -> Any:
+    """Four items, from an index that lies on a multiple of 16 bytes."""
+    result = types.UniTuple(array.dtype, 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _pointer(context, builder, array, *args)
+        kind = ir.VectorType(first.type.pointee, 4)
+        vector = builder.load(builder.bitcast(first, kind.as_pointer()), align=QUAD_BYTES)
+        return context.make_tuple(builder, result, _numbers(builder, vector))
+
+    return result(array, index), generate
+
+
+@intrinsic(prefer_literal=True)
+def copy(
+    typing: Any,
+    array: types.Type,
+    index: types.Integer,
+    to: types.Type,
+    place: types.Integer,
+    later: types.BooleanLiteral,
+) -> Any:
+    """Copy 16 aligned bytes from global to shared memory. With `later`, they arrive by `finish_copies`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(_INT32, 4).as_pointer()
+        source = builder.bitcast(_pointer(context, builder, array, args[0], args[1]), kind)
+        target = builder.bitcast(_pointer(context, builder, to, args[2], args[3]), kind)
+        if later.literal_value:
+            code = (
+                "{ .reg .u64 t, s; cvta.to.shared.u64 t, $0; cvta.to.global.u64 s, $1;"
+                " cp.async.cg.shared.global [t], [s], 16; }"
+            )
+            builder.asm(ir.FunctionType(ir.VoidType(), [kind, kind]), code, "l,l,~{memory}", [target, source], True)
+        else:
+            builder.store(builder.load(source, align=QUAD_BYTES), target, align=QUAD_BYTES)
+
+    return types.void(array, index, to, place, later), generate
+
+
+@intrinsic
+def finish_copies(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "cp.async.wait_all;", "~{memory}", [], True)
+
+    return types.void(), generate
+
+
 def _scattered(context: Any, builder: Any, array: types.Type, args: Any) -> list[Any]:
-    firsts = cgutils.unpack_tuple(builder, args[1])[: args[3].type.count]
-    return [
-        builder.gep(_pointer(context, builder, array, args[0], first), [args[2]], inbounds=True) for first in firsts
-    ]
+    """Each row's start is passed through an opaque move, or LLVM would add it up again for every column."""
+    starts = (_pointer(context, builder, array, args[0], first) for first in cgutils.unpack_tuple(builder, args[1]))
+    in_global = args[0].type.pointee.as_pointer(_GLOBAL_SPACE)
+    opaque = ir.InlineAsm(ir.FunctionType(in_global, [args[0].type]), "cvta.to.global.u64 $0, $1;", "=l,l")
+    pointers = [builder.gep(builder.call(opaque, [start]), [args[2]], inbounds=True) for start in starts]
+    return pointers[: args[3].type.count]
 
 
 @intrinsic
@@ -157,6 +209,17 @@ def write_slot(memory: Any, slot: Any, value: Any) -> None:
     store(memory.array, short_index(memory.first, slot, memory.step), value)
 
 
+class Window(NamedTuple):
+    """An array from some item on. It is what `slots.four` reads on a device."""
+
+    array: Any
+    first: Any
+
+
+def four_entries(memory: Any, array: Any, index: Any) -> Any:
+    return load_four(array.array, array.first + index)
+
+
 def _is_device(memory: Any) -> bool:
     return getattr(memory, "instance_class", None) is DeviceSlots
 
@@ -169,3 +232,8 @@ def _read(memory: Any, slot: Any) -> Any:
 @overload(slots.write, strict=False, jit_options={"forceinline": True})
 def _write(memory: Any, slot: Any, value: Any) -> Any:
     return write_slot if _is_device(memory) else None
+
+
+@overload(slots.four, strict=False, jit_options={"forceinline": True})
+def _four(memory: Any, array: Any, index: Any) -> Any:
+    return four_entries if _is_device(memory) else None

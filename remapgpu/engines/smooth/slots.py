@@ -1,7 +1,7 @@
 """Reading and writing a tile's slots, in the same words on both engines.
 
 A value is a vector of rows: `Lanes` on the CPU, and a `Quad` in a CUDA thread. `memory` is a named tuple of the
-engine's own, and each engine overloads these two functions for its kind.
+engine's own, and each engine overloads the first three functions for its kind.
 """
 
 from typing import Any
@@ -15,6 +15,11 @@ def read(memory: Any, slot: Any) -> Any:
 
 
 def write(memory: Any, slot: Any, value: Any) -> None:
+    raise NotImplementedError("Only a compiled kernel has slots.")
+
+
+def four(memory: Any, array: Any, index: Any) -> Any:
+    """Four neighbouring entries of one of the tiles' arrays, from a multiple of four. On a GPU they are one load."""
     raise NotImplementedError("Only a compiled kernel has slots.")
 
 

@@ -12,9 +12,20 @@ import numpy as np
 
 from remapgpu.engines import tiles
 from remapgpu.engines.smooth.elements import TileElements
-from remapgpu.engines.smooth.quadratics import Quadratics, place
-from remapgpu.engines.smooth.walk import Walked, walk
-from remapgpu.engines.tiles import VOID_SLOT, Tiles, TileShape, entry
+from remapgpu.engines.smooth.quadratics import (
+    END_OF_OVERLAPS,
+    END_OF_PROBES,
+    FIRST_MOMENT,
+    FIRST_SLOT,
+    N_PLACES,
+    OPERATOR_SIZE,
+    Quadratics,
+    QuadraticStarts,
+    first_entry,
+    nth_entry,
+)
+from remapgpu.engines.smooth.walk import Limits, Walked, walk
+from remapgpu.engines.tiles import VOID_SLOT, Tiles, TileShape
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.model import ABSENT, N_TERMS, STENCIL_SIZE, Elements, Weights
 from remapgpu.weights.smooth.fit import OWN
@@ -24,11 +35,12 @@ class SmoothTiles(NamedTuple):
     tiles: Tiles
     """Its slots are those of overlaps, or of whole cells."""
     quadratics: Quadratics
+    starts: QuadraticStarts
     elements: TileElements
     side: int
     """The nodes along an element, or 0 where the source holds means over cells."""
-    n_slots: int
-    """The most that any tile uses."""
+    n_slots: np.ndarray
+    """How many each tile uses."""
     has_void: bool
     """Whether any target or any element has an absent column."""
     group_targets: np.ndarray
@@ -50,6 +62,16 @@ class _Source(NamedTuple):
     nodes: np.ndarray
 
 
+class _Filled(NamedTuple):
+    tiles: Tiles
+    quadratics: Quadratics
+    starts: QuadraticStarts
+    elements: TileElements
+    numbers: np.ndarray
+    """That of each quadratic in the reconstruction."""
+    group_targets: np.ndarray
+
+
 class _Lookup(NamedTuple):
     """Where things stand in the tile that is being filled."""
 
@@ -61,22 +83,27 @@ class _Lookup(NamedTuple):
     """One more than the last tile that held each overlap."""
 
 
-def band(weights: Weights, most: int, max_targets: int, max_slots: int) -> int:
-    """The rows of the target grid in a tile: fewer than `most` where the slots run out early, to keep it square."""
-    # The rim about doubles the slots of a tile's own overlaps and columns.
-    n_targets = max_slots / (1.5 * len(weights.values) / weights.n_target)
-    return max(round(most * min(n_targets / max_targets, 1) ** 0.5), 1)
+def likely_targets(weights: Weights, max_slots: int, limits: Limits) -> float:
+    """About how many targets a tile will hold, so that its band can be chosen to make it square."""
+    assert weights.reconstruction is not None
+    probes = weights.reconstruction.probes
+    n_quadratics = np.count_nonzero(probes[:, 0] != probes[:, 1])
+    weighing = limits.quadratic_room * n_quadratics + limits.probe_room * np.diff(probes).sum()
+    # A tile's columns add about half to the slots of its overlaps, and its rim about a third to its quadratics.
+    room = (1.5 + 1.5 * limits.term_room) * len(weights.values) + 1.3 * weighing
+    room += (limits.slots_a_target + limits.target_room) * weights.n_target
+    return float(weights.n_target * max_slots / room)
 
 
-def cut(weights: Weights, shape: TileShape, interleave: int, slots_a_target: int = 0) -> SmoothTiles:
-    """`shape` has one member to a group. `interleave` is that of the quadratics."""
+def cut(weights: Weights, shape: TileShape, limits: Limits) -> SmoothTiles:
+    """`shape` has one member to a group."""
     reconstruction, dtype = weights.reconstruction, weights.values.dtype
     assert reconstruction is not None and shape.members == 1
     elements = reconstruction.elements or _no_elements(dtype)
-    walked = walk(weights, shape, elements.nodes, slots_a_target)
+    walked = walk(weights, shape, elements.nodes, limits)
     laid_out, group_targets = tiles.laid_out(weights, shape, walked.extents)
     laid_out.repairable[:] = True
-    quadratics, numbers = _lay_out_quadratics(walked, interleave, dtype)
+    quadratics, starts, numbers = _lay_out_quadratics(walked, limits.interleave, dtype)
     n_elements = len(walked.elements)
     tile_elements = TileElements(
         starts=walked.element_starts,
@@ -92,35 +119,19 @@ def cut(weights: Weights, shape: TileShape, interleave: int, slots_a_target: int
         weights.stencil, weights.starts, weights.columns, weights.value_starts(), weights.values,
         *reconstruction[:5], elements.nodes,
     )  # fmt: skip
+    filled = _Filled(laid_out, quadratics, starts, tile_elements, numbers, group_targets)
     fill, n_overlaps = _fill_kernel(dtype), len(reconstruction.moments)
 
     def fill_tiles(span: slice) -> None:
-        sizes = (
-            weights.n_source // shape.source_run + 1,
-            len(elements.nodes),
-            len(source.stencils),
-            n_overlaps,
-            n_overlaps,
-        )
+        n_runs = weights.n_source // shape.source_run + 1
+        sizes = n_runs, len(elements.nodes), len(source.stencils), n_overlaps, n_overlaps
         lookup = _Lookup(*(np.zeros(size, np.int32) for size in sizes))
-        fill(
-            span.start,
-            span.stop,
-            shape,
-            interleave,
-            source,
-            numbers,
-            group_targets,
-            lookup,
-            laid_out,
-            quadratics,
-            tile_elements,
-        )
+        fill(span.start, span.stop, shape, limits.interleave, source, lookup, filled)
 
     tiles.for_tiles(fill_tiles, laid_out)
     has_void = any((each == ABSENT).any() for each in (weights.columns, source.stencils[:, OWN], elements.nodes))
     return SmoothTiles(
-        laid_out, quadratics, tile_elements, len(elements.blend), walked.n_slots, has_void, group_targets[:, 0]
+        laid_out, quadratics, starts, tile_elements, len(elements.blend), walked.n_slots, has_void, group_targets[:, 0]
     )
 
 
@@ -129,32 +140,30 @@ def _no_elements(dtype: np.dtype) -> Elements:
     return Elements(nothing.astype(np.int32), nothing, nothing, nothing.astype(np.int32), nothing)
 
 
-def _lay_out_quadratics(walked: Walked, interleave: int, dtype: np.dtype) -> tuple[Quadratics, np.ndarray]:
+def _lay_out_quadratics(
+    walked: Walked, interleave: int, dtype: np.dtype
+) -> tuple[Quadratics, QuadraticStarts, np.ndarray]:
     """Room for the tiles' quadratics, and the number that each has in the reconstruction."""
     lengths = np.diff(walked.quadratic_starts)
     starts = np.concatenate([[0], np.cumsum(lengths + -lengths % interleave)])
     tile = np.repeat(np.arange(len(lengths)), lengths)
     # Loops of one length come together, so that a warp's end together and a CPU predicts their ends.
-    order = np.argsort(
-        tile << 16 | np.minimum(walked.probes, 255) << 8 | np.minimum(walked.overlaps, 255), kind="stable"
-    )
-    places = np.arange(len(order)) + (starts - walked.quadratic_starts)[tile]
-    total = int(starts[-1])
-    numbers, n_probes = np.zeros((2, total), np.int32)
-    numbers[places], n_probes[places] = walked.quadratics[order], walked.probes[order]
-    counts = np.zeros((total // interleave, 3, interleave), np.int32)
-    counts[places // interleave, 1, places % interleave] = walked.overlaps[order]
-    room = n_probes.reshape(-1, interleave).max(axis=1).astype(np.int64) * (N_TERMS * interleave)
-    quadratics = Quadratics(
-        starts=starts[:-1],
-        ends=starts[:-1] + lengths,
-        stencils=np.zeros(total * STENCIL_SIZE, np.uint32),
-        operators=np.zeros(total * N_TERMS**2, dtype),
-        counts=counts.ravel(),
-        firsts=((np.cumsum(room) - room)[:, None] + np.arange(interleave)).ravel(),
-        moments=np.zeros(room.sum(), dtype),
-    )
-    return quadratics, numbers
+    turns = (walked.probes + 3) // 4
+    order = np.argsort((tile << 16) - (np.minimum(turns, 255) << 8) - np.minimum(walked.overlaps, 255), kind="stable")
+    placed, total = np.arange(len(order)) + (starts - walked.quadratic_starts)[tile], int(starts[-1])
+    numbers, all_turns = np.zeros((2, total), np.int32)
+    numbers[placed], all_turns[placed] = walked.quadratics[order], turns[order]
+    room = all_turns.reshape(-1, interleave).max(axis=1).astype(np.int64) * (4 * N_TERMS * interleave)
+    firsts = np.concatenate([[0], np.cumsum(room)])
+    moment_starts = firsts[starts // interleave]
+    places = np.zeros(total * N_PLACES, np.int32)
+    entries = first_entry(placed, N_PLACES, interleave)
+    first_moments = firsts[placed // interleave] - moment_starts[tile] + 4 * (placed % interleave)
+    places[nth_entry(entries, FIRST_MOMENT, interleave)] = first_moments
+    # These are counts until the fill gives them a first slot.
+    places[nth_entry(entries, END_OF_OVERLAPS, interleave)] = walked.overlaps[order]
+    quadratics = Quadratics(places, np.zeros(total * OPERATOR_SIZE, dtype), np.zeros(firsts[-1], dtype))
+    return quadratics, QuadraticStarts(starts, lengths, moment_starts), numbers
 
 
 @helper
@@ -171,14 +180,16 @@ def _cell_slot(lookup: _Lookup, cell: int, run: int, size: int) -> int:
 
 
 @helper
-def _add_probe(quadratics: Quadratics, n: int, interleave: int, moments: np.ndarray, row: int) -> int:
-    """Append a row of moments to the `n`th quadratic's, and return how many it had before."""
-    at = place(n, 3, interleave) + 2 * interleave
-    before = quadratics.counts[at]
-    quadratics.counts[at] += 1
+def _add_probe(places: np.ndarray, moments: np.ndarray, n: int, interleave: int, five: np.ndarray) -> int:
+    """Append a probe to the `n`th quadratic's, and return the slot that it has if it is an overlap."""
+    first = first_entry(n, N_PLACES, interleave)
+    slot = places[nth_entry(first, END_OF_PROBES, interleave)]
+    places[nth_entry(first, END_OF_PROBES, interleave)] += 1
+    before = (slot - places[nth_entry(first, FIRST_SLOT, interleave)]) * N_TERMS
     for term in range(N_TERMS):
-        quadratics.moments[quadratics.firsts[n] + (before * N_TERMS + term) * interleave] = moments[row, term]
-    return before
+        at = nth_entry(places[nth_entry(first, FIRST_MOMENT, interleave)], before + term, interleave)
+        moments[np.uint64(at)] = five[term]
+    return int(slot)
 
 
 @cache
@@ -189,63 +200,60 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
         shape: TileShape,
         interleave: int,
         source: _Source,
-        numbers: np.ndarray,
-        group_targets: np.ndarray,
         lookup: _Lookup,
-        cut: Tiles,
-        quadratics: Quadratics,
-        elements: TileElements,
+        filled: _Filled,
     ) -> None:
-        run, size, counts = shape.source_run, source.nodes.shape[1], quadratics.counts
+        cut, quadratics, starts, elements, numbers, group_targets = filled
+        run, size, places = shape.source_run, source.nodes.shape[1], quadratics.places
         for tile in range(first_tile, end_tile):
             sources: Any = cut.sources[cut.source_starts[tile] : cut.source_starts[tile + 1]]
             tiles.number_runs(lookup.slot_of_run, sources, run)
-            free_slot = (len(sources) + 1) * run
+            free_slot, moments = (len(sources) + 1) * run, quadratics.moments[starts.moments[tile] :]
+            tile_numbers = range(starts.numbers[tile], starts.numbers[tile] + starts.counts[tile])
             for n in range(elements.starts[tile], elements.starts[tile + 1]):
                 elements.first_cells[n] = lookup.slot_of_element[elements.numbers[n]] = free_slot
                 free_slot += size
                 for node in range(size):
                     elements.nodes[n * size + node] = _column_slot(lookup, source.nodes[elements.numbers[n], node], run)
 
-            for n in range(quadratics.starts[tile], quadratics.ends[tile]):
-                lookup.place_of_quadratic[numbers[n]] = n
+            for n in tile_numbers:
+                number, first = numbers[n], first_entry(n, N_PLACES, interleave)
+                lookup.place_of_quadratic[number] = n
                 for k in range(STENCIL_SIZE):
-                    slot = _cell_slot(lookup, source.stencils[numbers[n], k], run, size)
-                    quadratics.stencils[place(n, STENCIL_SIZE, interleave) + k * interleave] = slot
+                    places[nth_entry(first, k, interleave)] = _cell_slot(lookup, source.stencils[number, k], run, size)
+                places[nth_entry(first, FIRST_SLOT, interleave)] = free_slot
+                places[nth_entry(first, END_OF_PROBES, interleave)] = free_slot
+                free_slot += places[nth_entry(first, END_OF_OVERLAPS, interleave)]
+                places[nth_entry(first, END_OF_OVERLAPS, interleave)] = free_slot
                 for k in range(N_TERMS * N_TERMS):
-                    weight = source.operators[numbers[n], k // N_TERMS, k % N_TERMS]
-                    quadratics.operators[place(n, N_TERMS * N_TERMS, interleave) + k * interleave] = weight
-                counts[place(n, 3, interleave)] = free_slot
-                free_slot += counts[place(n, 3, interleave) + interleave]
+                    at = np.uint64(nth_entry(first_entry(n, OPERATOR_SIZE, interleave), k, interleave))
+                    quadratics.operators[at] = source.operators[number, k // N_TERMS, k % N_TERMS]
 
             for group in range(cut.group_starts[tile], cut.group_starts[tile + 1]):
                 step, lane = divmod(group, shape.interleave)
-                first, target = cut.firsts[step], group_targets[group, 0]
+                at, target = cut.firsts[step] + lane, group_targets[group, 0]
                 for k in range(cut.widths[group]):
                     overlap, slot = source.overlaps[source.starts[source.stencil[target]] + k], VOID_SLOT
                     if overlap != ABSENT:
                         number = source.quadratics[overlap]
                         if source.probes[number, 0] == source.probes[number, 1]:
-                            lookup.slot_of_overlap[overlap] = _cell_slot(
-                                lookup, source.stencils[number, OWN], run, size
-                            )
+                            slot = _cell_slot(lookup, source.stencils[number, OWN], run, size)
                         elif lookup.tile_of_overlap[overlap] != tile + 1:
-                            n = lookup.place_of_quadratic[number]
-                            before = _add_probe(quadratics, n, interleave, source.moments, overlap)
-                            lookup.slot_of_overlap[overlap] = counts[place(n, 3, interleave)] + before
-                        lookup.tile_of_overlap[overlap], slot = tile + 1, lookup.slot_of_overlap[overlap]
-                    cut.slots[entry(first, lane, k, shape.interleave)] = slot
-                    cut.weights[entry(first, lane, k, shape.interleave)] = source.values[
-                        source.value_starts[target] + k
-                    ]
-                for at in range(
-                    entry(first, lane, cut.widths[group], shape.interleave), cut.firsts[step + 1], shape.interleave
-                ):
-                    cut.slots[at] = cut.slots[first + lane]
+                            slot = _add_probe(
+                                places, moments, lookup.place_of_quadratic[number], interleave, source.moments[overlap]
+                            )
+                        else:
+                            slot = lookup.slot_of_overlap[overlap]
+                        lookup.tile_of_overlap[overlap], lookup.slot_of_overlap[overlap] = tile + 1, slot
+                    cut.slots[at], cut.weights[at] = slot, source.values[source.value_starts[target] + k]
+                    at += shape.interleave
+                while at < cut.firsts[step + 1]:
+                    cut.slots[at] = cut.slots[cut.firsts[step] + lane]
+                    at += shape.interleave
 
-            for n in range(quadratics.starts[tile], quadratics.ends[tile]):
+            for n in tile_numbers:
                 for probe in range(source.probes[numbers[n], 0], source.probes[numbers[n], 1]):
                     if lookup.tile_of_overlap[probe] != tile + 1:
-                        _add_probe(quadratics, n, interleave, source.moments, probe)
+                        _add_probe(places, moments, n, interleave, source.moments[probe])
 
     return kernel(fill, dtype)

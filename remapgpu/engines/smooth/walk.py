@@ -10,6 +10,19 @@ from remapgpu.runtime.jit import kernel
 from remapgpu.weights.model import ABSENT, STENCIL_SIZE, Weights
 
 
+class Limits(NamedTuple):
+    """What an engine asks of a tile's quadratics, beyond its `TileShape`."""
+
+    interleave: int = 1
+    slots_a_target: int = 0
+    """Further slots that the engine wants for each target."""
+    target_room: float = 0.0
+    term_room: float = 0.0
+    quadratic_room: float = 0.0
+    probe_room: float = 0.0
+    """The room, in slots, that the weights of a target, of one of its terms, of a quadratic and of a probe take."""
+
+
 class Walked(NamedTuple):
     extents: Extents
     element_starts: np.ndarray
@@ -20,7 +33,7 @@ class Walked(NamedTuple):
     """How many of each quadratic's overlaps are in its tile."""
     probes: np.ndarray
     """Those, and its probes that aren't among them."""
-    n_slots: int
+    n_slots: np.ndarray
 
 
 class _Seen(NamedTuple):
@@ -30,6 +43,8 @@ class _Seen(NamedTuple):
     elements: np.ndarray
     quadratics: np.ndarray
     overlaps: np.ndarray
+    probes: np.ndarray
+    """Not a tile, but how many probes each quadratic has in the present one."""
 
 
 class _Lists(NamedTuple):
@@ -43,7 +58,7 @@ class _Lists(NamedTuple):
     """(tile, 5): where each tile begins among the runs of targets, and in the four lists."""
 
 
-def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: int) -> Walked:
+def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, limits: Limits) -> Walked:
     """`nodes` is that of the reconstruction's elements, and has no columns if there are none."""
     reconstruction = weights.reconstruction
     assert reconstruction is not None
@@ -62,8 +77,8 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: 
         lists = _Lists(
             np.empty(room, np.int64), elements, quadratics, overlaps, np.zeros((len(targets) + 1, 5), np.int64)
         )
-        seen = _Seen(*(np.zeros(size, np.int32) for size in sizes))
-        n_tiles = _walk(shape, slots_a_target, targets, sparse, fits, nodes, room - most, seen, lists)
+        seen = _Seen(*(np.zeros(size, np.int32) for size in (*sizes, len(reconstruction.stencils))))
+        n_tiles = _walk(shape, limits, targets, sparse, fits, nodes, room - most, seen, lists)
         room *= 4
     target_starts, source_starts, element_starts, quadratic_starts, overlap_starts = lists.starts[
         : n_tiles + 1
@@ -82,7 +97,7 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: 
         probes,
     )
     n_slots = (np.diff(source_starts) + 1) * run + np.diff(element_starts) * nodes.shape[1] + np.diff(overlap_starts)
-    n_slots += (np.diff(target_starts) * shape.target_run) * slots_a_target
+    n_slots += (np.diff(target_starts) * shape.target_run) * limits.slots_a_target
     sources = tiles.source_runs(lists.run_keys[: source_starts[-1]], run, weights.n_source)
     return Walked(
         extents=Extents(source_starts, sources, target_starts, targets),
@@ -92,14 +107,14 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, slots_a_target: 
         quadratics=quadratics,
         overlaps=overlaps,
         probes=probes,
-        n_slots=int(n_slots.max()),
+        n_slots=n_slots,
     )
 
 
 @kernel
 def _walk(
     shape: TileShape,
-    slots_a_target: int,
+    limits: Limits,
     targets: np.ndarray,
     sparse: tuple[np.ndarray, ...],
     fits: tuple[np.ndarray, ...],
@@ -110,15 +125,18 @@ def _walk(
 ) -> int:
     """Add runs of targets to a tile until one doesn't fit. Returns the number of tiles, or 0 if a list is too short."""
     (stencil, starts, columns), (stencils, quadratics, probes) = sparse, fits
-    seen_runs, seen_elements, seen_quadratics, seen_overlaps = seen
+    seen_runs, seen_elements, seen_quadratics, seen_overlaps, probes_here = seen
     run_keys, element_list, quadratic_list, overlap_list, firsts = lists
     size, tile, position, n_runs, n_elements, n_quadratics, n_overlaps = nodes.shape[1], 0, 0, 0, 0, 0, 0
+    n_terms = n_probes = most_probes = 0
     while position < len(targets):
         if max(n_runs, n_elements, n_quadratics, n_overlaps) > room:
             return 0
         before = position, n_runs, n_elements, n_quadratics, n_overlaps
         for target in range(targets[position], targets[position] + shape.target_run):
-            for k in range(starts[stencil[target]], starts[stencil[target] + 1]):
+            first, end = starts[stencil[target]], starts[stencil[target] + 1]
+            n_terms += end - first + (first - end) % shape.width_step
+            for k in range(first, end):
                 overlap = columns[k]
                 if overlap == ABSENT or seen_overlaps[overlap] == tile + 1:
                     continue
@@ -126,7 +144,13 @@ def _walk(
                 is_cut = probes[number, 0] != probes[number, 1]
                 seen_overlaps[overlap], overlap_list[n_overlaps] = tile + 1, overlap
                 n_overlaps += is_cut
-                if seen_quadratics[number] == tile + 1:
+                is_new = seen_quadratics[number] != tile + 1
+                had = 0 if is_new else probes_here[number]
+                has = probes[number, 1] - probes[number, 0] if is_new else had
+                has += is_cut and not probes[number, 0] <= overlap < probes[number, 1]
+                probes_here[number], most_probes = has, max(most_probes, has)
+                n_probes += ((has + 3) & -4) - ((had + 3) & -4)
+                if not is_new:
                     continue
                 seen_quadratics[number], quadratic_list[n_quadratics] = tile + 1, number
                 n_quadratics += is_cut
@@ -146,10 +170,15 @@ def _walk(
         position += 1
         n_targets = (position - firsts[tile, 0]) * shape.target_run
         slots = (n_runs - firsts[tile, 1] + 1) * shape.source_run + (n_elements - firsts[tile, 2]) * size
-        slots += n_overlaps - firsts[tile, 4] + n_targets * slots_a_target
-        if n_targets > shape.target_run and (n_targets > shape.max_groups or slots > shape.max_slots):
+        slots += n_overlaps - firsts[tile, 4] + n_targets * limits.slots_a_target
+        # Neighbours that are stored in turn all take the room of the largest. Being sorted, they waste at most this.
+        waste = (limits.interleave - 1) * (limits.quadratic_room + (most_probes + 3) * limits.probe_room)
+        weighing = n_targets * limits.target_room + n_terms * limits.term_room + n_probes * limits.probe_room
+        weighing += (n_quadratics - firsts[tile, 3]) * limits.quadratic_room + waste
+        is_full = n_targets > shape.max_groups or slots + weighing > shape.max_slots
+        if n_targets > shape.target_run and is_full:
             position, n_runs, n_elements, n_quadratics, n_overlaps = before
-            tile += 1
+            tile, n_terms, n_probes, most_probes = tile + 1, 0, 0, 0
             for k in range(5):
                 firsts[tile, k] = before[k]
     for k, end in enumerate((position, n_runs, n_elements, n_quadratics, n_overlaps)):

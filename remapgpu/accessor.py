@@ -46,8 +46,9 @@ class RemapAccessor(Generic[Labeled]):
         x, y : array_like, optional
             The axes, where the source is a plane or a box. An x-z slice takes `x` alone.
         method : str or dict, default "auto"
-            "auto", "bounded", "spectral", "bilinear", "nearest" or "conservative", or a dict of them by variable
-            name. Auto is bounded on nodes, conservative from pg cells or when coarsening, and nearest for integers.
+            "auto", "bounded", "spectral", "bilinear", "nearest", "conservative" or "conservative_smooth", or a dict of
+            them by variable name. Auto is bounded on nodes, conservative_smooth from pg cells, conservative when
+            coarsening, and nearest for integers.
         backend : {"auto", "cpu", "cuda"}, default "auto"
             "cuda" raises where it can't run; it never falls back.
         source : str, path, Dataset or grid, optional

@@ -87,7 +87,9 @@ TARGET = {
     "x": Flag(_LIST, "Target x, on a plane.", _numbers),
     "y": Flag(_LIST, "Target y, on a plane.", _numbers),
     "method": Flag(
-        "METHOD|NAME=METHOD,...", "auto (the default), bounded, spectral, bilinear, nearest or conservative.", _method
+        "METHOD|NAME=METHOD,...",
+        "auto (the default), bounded, spectral, bilinear, nearest, conservative or conservative_smooth.",
+        _method,
     ),
     "source": Flag("NAME|FILE", "The source grid, such as ne30pg2, where the coordinates don't settle it."),
 }

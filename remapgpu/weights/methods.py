@@ -137,7 +137,9 @@ def automatic(source: Source, target: Target, linear: bool = False) -> Method:
     if isinstance(source, MapSource):
         return MAP_FILE
     if target.has_cells and (source.holds_means or _would_alias(source, target)):
-        return CONSERVATIVE
+        # A target that is much coarser shows no steps, and first order is faster.
+        can_smooth = isinstance(source, Grid) and source.on_sphere and not linear
+        return CONSERVATIVE_SMOOTH if can_smooth and not _would_alias(source, target) else CONSERVATIVE
     if isinstance(source, Polygons):
         return NEAREST
     return BILINEAR if source.holds_means or isinstance(source, LatLon) or linear else BOUNDED

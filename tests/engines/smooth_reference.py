@@ -18,7 +18,7 @@ def take(values, columns):
 
 def overlap_means(reconstruction, values, least, greatest, min_valid):
     if reconstruction.elements is not None:
-        values = cell_means(reconstruction.elements, values, least, greatest, min_valid)
+        values, element_slack = cell_means(reconstruction.elements, values, least, greatest, min_valid)
     means = take(values, reconstruction.stencils.T)
     own, south, east, north, west, south_east, north_east, north_west, south_west, *far = means
     lines = np.array([[far[3], west, own, east, far[1]], [far[0], south, own, north, far[2]]])
@@ -36,6 +36,8 @@ def overlap_means(reconstruction, values, least, greatest, min_valid):
 
     smoothness = abs(curvature).max(axis=0) - 0.75 * (abs(third) + abs(fourth)).max(axis=0)
     slack = np.maximum(smoothness, abs(means[9:] - means[1:5]).min(axis=0))
+    if reconstruction.elements is not None:
+        slack = element_slack[reconstruction.stencils[:, 0] // reconstruction.elements.nodes.shape[1]]
     low, high = np.maximum(means[:9].min(axis=0) - slack, least), np.minimum(means[:9].max(axis=0) + slack, greatest)
     for n, (first, end) in enumerate(reconstruction.probes):
         changes = np.einsum("pt,t...->p...", reconstruction.moments[first:end], coefficients[n])
@@ -78,4 +80,5 @@ def cell_means(elements, values, least, greatest, min_valid):
         np.einsum("cn,en...->ec...", blend, each) for each in (np.nan_to_num(nodes), 1.0 * ~np.isnan(nodes))
     )
     blended = np.where(valid > max(min_valid - 1e-7, 1e-12), summed / np.maximum(valid, 1e-12), np.nan)
-    return np.where(np.isnan(nodes).any(axis=1, keepdims=True), blended, means).reshape(-1, *values.shape[1:])
+    means = np.where(np.isnan(nodes).any(axis=1, keepdims=True), blended, means)
+    return means.reshape(-1, *values.shape[1:]), np.nan_to_num(slack)

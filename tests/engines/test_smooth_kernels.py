@@ -27,12 +27,16 @@ def smooth(mesh, kind, count, shape, region=False):
 
 
 CELLS, NODES = smooth(8, "cells", 2, (37, 75)), smooth(4, "gll", 4, (37, 75))
+# Each of these cells is twice as high and as wide as their spacing, so an overlap belongs to four of them.
+LAT, LON = np.arange(-60, 61, 6.0), np.arange(0, 200, 5.0)
+OVERLAPPING = targets.rectilinear(LAT, LON, LAT[:, None] + [-6, 6], LON[:, None] + [-5, 5])
 # The CPU compiles a kernel for each layout, type and kind of source, so these share as few as they can.
 CASES = {
     "cells": (CELLS, (19,), (), "float64"),
     "crowded cells": (smooth(2, "cells", 2, (45, 90)), (19,), (), "float64"),
     "whole cells": (smooth(16, "cells", 3, (5, 18)), (19,), (), "float64"),
     "a refined mesh": (smooth(refined(), "cells", 3, (37, 75)), (19,), (), "float64"),
+    "overlapping targets": (replace(CELLS, target=OVERLAPPING), (19,), (), "float64"),
     "a region": (smooth(8, "cells", 2, (37, 75), region=True), (19,), (), "float64"),
     "level-last": (CELLS, (2,), (21,), "float32"),
     "level-last, aligned": (CELLS, (3,), (24,), "float32"),

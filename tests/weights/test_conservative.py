@@ -151,7 +151,7 @@ def test_given_bounds_may_leave_gaps_and_overlap():
         {"lat_bnds": (("lat", "b"), rows), "lon_bnds": (("lon", "b"), columns)},
         {"lat": np.mean(rows, axis=1), "lon": np.mean(columns, axis=1)},
     )
-    fine = data.remap.to_grid(10)
+    fine = data.remap.to_grid(10, method="conservative")
     expected = [
         [
             fine.f.weighted(
@@ -161,7 +161,7 @@ def test_given_bounds_may_leave_gaps_and_overlap():
         ]
         for s, n in rows
     ]
-    np.testing.assert_allclose(data.remap.to_grid(target).f, expected, atol=1e-14)
+    np.testing.assert_allclose(data.remap.to_grid(target, method="conservative").f, expected, atol=1e-14)
 
 
 def test_tiny_cells_keep_constants():
@@ -218,7 +218,7 @@ def test_an_undeclared_fill_stays_out_of_the_means():
     assert snow.max() > 1e29
     result = snow.remap.to_grid(source=source)
     xr.testing.assert_identical(result, snow.where(snow < 1e29).remap.to_grid(source=source))
-    assert result.attrs["remap_method"] == "conservative" and 0 < result.max() < 1
+    assert result.attrs["remap_method"] == "conservative_smooth" and 0 < result.max() < 1
 
 
 def test_points_are_refused_before_anything_is_computed():

@@ -170,7 +170,7 @@ def specialised(variant: Variant) -> Callable[..., None]:
                                 written = moves.fetch_ahead(
                                     written, progress, targets, to_write, target_step, write_lines
                                 )
-                            fill_overlaps(memory, quadratics, n, 1, row_range, tiny)
+                            fill_overlaps(memory, quadratics, n, 1, has_elements, row_range, tiny)
                     for step in range(first_group // np.uint64(in_step), end_group // np.uint64(in_step)):
                         progress += pace
                         if read_lines:

@@ -184,7 +184,7 @@ def specialised(variant: Variant) -> Kernel:
                 # The quadratics come heaviest first, so warps take them to and fro to finish together.
                 n, to_turn = seat, int32(2 * (teams - (seat & -interleave)) - interleave)
                 while n < n_quadratics:
-                    fill_overlaps(memory, quadratics, n, interleave, row_range, tiny)
+                    fill_overlaps(memory, quadratics, n, interleave, has_elements, row_range, tiny)
                     n, to_turn = advanced(n, to_turn), advanced(2 * teams, -to_turn)
                 result_firsts = row_firsts(wanted, rows_of(row, end_row, mate))
                 part = advanced(part, 1) if is_pair and part < 2 else int32(0)

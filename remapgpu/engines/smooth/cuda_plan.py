@@ -126,8 +126,8 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
     shared_bytes = _shared_bytes(cut, variant)
 
     laid_out = cut.tiles
-    on_host = laid_out.source_starts, laid_out.sources, laid_out.group_starts, _term_starts(cut), *_groups(cut)
-    on_host += (*cut.quadratics, *cut.starts, *cut.elements, cut.n_slots)
+    on_host = [laid_out.source_starts, laid_out.sources, laid_out.group_starts, _term_starts(cut), *_groups(cut)]
+    on_host += [*cut.quadratics, *cut.starts, *cut.elements, cut.n_slots]
     # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
     with cupy.cuda.using_allocator(None):
         arrays = tuple(cupy.asarray(np.ascontiguousarray(each)) for each in on_host)

@@ -26,7 +26,7 @@ class TileElements(NamedTuple):
     numbers: Any
     """Each one's place in `matrices` and `shares`."""
     first_cells: Any
-    """The slot of each one's first cell."""
+    """The slot of each one's first cell. The element's slack has the slot after its last."""
     nodes: Any
     """The slots of each one's nodes."""
     matrices: Any
@@ -79,6 +79,7 @@ def _range_of_nodes(
 @helper
 def _limit(memory: Any, elements: TileElements, element: Element, row_range: RowRange, zero: Any) -> None:
     side, slack = element.side, _slack(memory, element, zero)
+    slots.write(memory, element.first_cell + side * side, slack)
     excess = room_above = room_below = share = zero
     # One sweep clips and the next gives back. In a very distorted element the room can run out, and then two more
     # sweeps follow with the range of all its nodes, which always has enough.
@@ -138,4 +139,6 @@ def fill_cells(
     _limit(memory, elements, element, row_range, zero)
     is_whole = abs(change) < np.inf
     if not lanes.every(is_whole):
+        slack_slot = element.first_cell + size
+        slots.write(memory, slack_slot, ops.where(is_whole, slots.read(memory, slack_slot), zero))
         _blend(memory, elements, element, is_whole, least_share, zero)

@@ -11,6 +11,9 @@ Beside a step there is no slack, so nothing rings. Each of its two measures is z
 - The least change from a near cell to the far cell beyond it. In some direction both are on level ground. This measure
   admits crests that are too narrow for the first, and the first admits those that run along a line of cells.
 
+Cells that come from nodes take their element's slack instead. Their means have already spread a step over two or three
+cells, which these measures would take for a smooth slope.
+
 Every step is continuous in the values, so two engines, or two precisions, differ only by rounding.
 """
 
@@ -22,7 +25,7 @@ from remapgpu.engines import ops
 from remapgpu.engines.smooth import slots
 from remapgpu.runtime.jit import helper
 from remapgpu.weights.model import N_TERMS, STENCIL_SIZE
-from remapgpu.weights.smooth.fit import OWN, differences
+from remapgpu.weights.smooth.fit import OWN, Line, differences
 
 # With 0.6, a disc rang by 0.4% of its height.
 _ROUGHNESS = 0.75
@@ -32,7 +35,7 @@ _SAFETY = 1 - 4e-6
 _LEAST_FACTOR = 1e-30
 
 
-FIRST_SLOT, END_OF_OVERLAPS, END_OF_PROBES, FIRST_MOMENT = range(STENCIL_SIZE, STENCIL_SIZE + 4)
+FIRST_SLOT, END_OF_OVERLAPS, END_OF_PROBES, FIRST_MOMENT, ELEMENT_SLACK = range(STENCIL_SIZE, STENCIL_SIZE + 5)
 """The places that follow a stencil's. The overlaps in this tile have slots, and other probes follow in name only."""
 N_PLACES, OPERATOR_SIZE = 20, 28
 """Both are rounded up to whole fours."""
@@ -127,18 +130,21 @@ def widened_bounds(low: Any, high: Any, slack: Any, row_range: RowRange) -> tupl
 
 
 @helper
-def _bounds(means: Any, eastward: Any, northward: Any, row_range: RowRange) -> tuple[Any, Any]:
-    low = high = means[OWN]
-    for touching in means[1:9]:
-        low, high = ops.widened(low, high, touching)
+def _slack(eastward: Line, northward: Line) -> Any:
     roughness = max(abs(eastward.third) + abs(eastward.fourth), abs(northward.third) + abs(northward.fourth))
     slack = smooth_slack(max(abs(eastward.curvature), abs(northward.curvature)), roughness)
-    return widened_bounds(low, high, max(slack, min(eastward.outer_rise, northward.outer_rise)), row_range)
+    return max(slack, min(eastward.outer_rise, northward.outer_rise))
 
 
 @helper
 def fill_overlaps(
-    memory: Any, quadratics: Quadratics, number: Any, interleave: int, row_range: RowRange, tiny: Any
+    memory: Any,
+    quadratics: Quadratics,
+    number: Any,
+    interleave: int,
+    has_elements: bool,
+    row_range: RowRange,
+    tiny: Any,
 ) -> None:
     """Write the means over the overlaps of a tile's `number`th quadratic into their slots.
 
@@ -148,7 +154,11 @@ def fill_overlaps(
     twelve = _read_four(memory, places[:4]) + _read_four(memory, places[4:8]) + _read_four(memory, places[8:12])
     means, own = twelve + (slots.read(memory, places[12]),), twelve[OWN]  # noqa: RUF005
     eastward, northward, twist = differences(means)
-    low, high = _bounds(means, eastward, northward, row_range)
+    low = high = own
+    for touching in means[1:9]:
+        low, high = ops.widened(low, high, touching)
+    slack = slots.read(memory, places[ELEMENT_SLACK]) if has_elements else _slack(eastward, northward)
+    low, high = widened_bounds(low, high, slack, row_range)
 
     measured = eastward.slope, northward.slope, twist, eastward.curvature, northward.curvature
     at, operators = first_entry(number, OPERATOR_SIZE, interleave), quadratics.operators

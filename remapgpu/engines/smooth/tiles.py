@@ -13,6 +13,7 @@ import numpy as np
 from remapgpu.engines import tiles
 from remapgpu.engines.smooth.elements import TileElements
 from remapgpu.engines.smooth.quadratics import (
+    ELEMENT_SLACK,
     END_OF_OVERLAPS,
     END_OF_PROBES,
     FIRST_MOMENT,
@@ -212,7 +213,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
             tile_numbers = range(starts.numbers[tile], starts.numbers[tile] + starts.counts[tile])
             for n in range(elements.starts[tile], elements.starts[tile + 1]):
                 elements.first_cells[n] = lookup.slot_of_element[elements.numbers[n]] = free_slot
-                free_slot += size
+                free_slot += size + 1
                 for node in range(size):
                     elements.nodes[n * size + node] = _column_slot(lookup, source.nodes[elements.numbers[n], node], run)
 
@@ -221,6 +222,9 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                 lookup.place_of_quadratic[number] = n
                 for k in range(STENCIL_SIZE):
                     places[nth_entry(first, k, interleave)] = _cell_slot(lookup, source.stencils[number, k], run, size)
+                if size:
+                    element = source.stencils[number, OWN] // size
+                    places[nth_entry(first, ELEMENT_SLACK, interleave)] = lookup.slot_of_element[element] + size
                 places[nth_entry(first, FIRST_SLOT, interleave)] = free_slot
                 places[nth_entry(first, END_OF_PROBES, interleave)] = free_slot
                 free_slot += places[nth_entry(first, END_OF_OVERLAPS, interleave)]

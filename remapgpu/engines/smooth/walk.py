@@ -96,7 +96,9 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, limits: Limits) 
         overlaps,
         probes,
     )
-    n_slots = (np.diff(source_starts) + 1) * run + np.diff(element_starts) * nodes.shape[1] + np.diff(overlap_starts)
+    n_slots = (
+        (np.diff(source_starts) + 1) * run + np.diff(element_starts) * (nodes.shape[1] + 1) + np.diff(overlap_starts)
+    )
     n_slots += (np.diff(target_starts) * shape.target_run) * limits.slots_a_target
     sources = tiles.source_runs(lists.run_keys[: source_starts[-1]], run, weights.n_source)
     return Walked(
@@ -169,7 +171,7 @@ def _walk(
                             n_runs += 1
         position += 1
         n_targets = (position - firsts[tile, 0]) * shape.target_run
-        slots = (n_runs - firsts[tile, 1] + 1) * shape.source_run + (n_elements - firsts[tile, 2]) * size
+        slots = (n_runs - firsts[tile, 1] + 1) * shape.source_run + (n_elements - firsts[tile, 2]) * (size + 1)
         slots += n_overlaps - firsts[tile, 4] + n_targets * limits.slots_a_target
         # Neighbours that are stored in turn all take the room of the largest. Being sorted, they waste at most this.
         waste = (limits.interleave - 1) * (limits.quadratic_room + (most_probes + 3) * limits.probe_room)

@@ -77,7 +77,11 @@ def _crossings(start: Vector, step: Vector, height: float, radius: float) -> tup
     # This is b^2 - ac, in a form that doesn't cancel near the equator.
     tilt = (start[2] * step[0] - step[2] * start[0]) ** 2 + (start[2] * step[1] - step[2] * start[1]) ** 2
     root = np.sqrt(steep * (flat * tilt - steep * (start[0] * step[1] - start[1] * step[0]) ** 2))
-    return (c / (-b - root), (-b - root) / a) if b > 0 else ((root - b) / a, c / (root - b))
+    enters, leaves = (root - b) / a, (-root - b) / a
+    # One of those cancels where the other is far away. The form that doesn't is 0 / 0 where the line only touches.
+    if abs(b) + root > abs(a):
+        return (c / (-root - b), leaves) if b > 0 else (enters, c / (root - b))
+    return enters, leaves
 
 
 @helper

@@ -75,6 +75,10 @@ def from_overlaps(n_source: int, overlaps: Overlaps, reconstruction: Reconstruct
 
 def from_grid(grid: Grid, overlaps: Overlaps, target: Target, dtype: np.dtype) -> Weights:
     """For any target. The overlaps are those of `cells_of(grid)`."""
+    if not len(overlaps.cells):
+        from scipy.sparse import csr_array
+
+        return from_areas(csr_array((overlaps.areas.shape[0], grid.size)), target, dtype)
     reconstruction = cells_of(grid).reconstruction(overlaps, dtype)
     stencils, size = reconstruction.stencils, grid.quadrature.count**2
     is_absent = stencils == ABSENT

@@ -122,6 +122,10 @@ def convert(
         choice.choose(keywords.get("backend", "auto"))
     found = paths.find_inputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     if to_store := paths.names_a_store(output):
+        if "://" in os.fspath(output):
+            raise RemapError(
+                f"A store is written to a folder, not to an address such as {output}. Upload it afterwards."
+            )
         if format is not None:
             raise RemapError(f"{output} is a Zarr store, and {format} is a format of netCDF. Leave out the format.")
         pairs = [(source, Path(output).expanduser()) for source in found]

@@ -41,7 +41,7 @@ class FileJob:
                 warnings.warn(message, stacklevel=2)
         cut_tasks = [each for each in self._cut_tasks if each.task.result_bytes]
         if output_chunks:
-            cut_tasks = [self._cut(each.task, output_chunks) for each in cut_tasks]
+            cut_tasks = [self._cut(each.task, output_chunks) if each.cut_axes() else each for each in cut_tasks]
         return list(pieces.pieces(cut_tasks))
 
     def run(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:

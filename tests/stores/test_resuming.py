@@ -133,6 +133,14 @@ def test_a_store_that_lost_a_chunk_or_has_no_record_is_not_up_to_date(paths, sto
         convert(paths, store, skip_existing=True)
 
 
+def test_growing_never_drops_an_array_that_the_user_added(paths, store):
+    convert(paths[:1], store)
+    xr.Dataset({"mine": 1}).to_zarr(store, mode="a", consolidated=False)
+    with pytest.raises(RemapError, match="--overwrite"):
+        convert(paths, store, skip_existing=True)
+    assert xr.open_zarr(store, consolidated=False)["mine"] == 1
+
+
 @pytest.mark.parametrize("flag", ["overwrite", "skip_existing"])
 def test_the_old_store_stays_until_the_new_one_is_whole(paths, store, flag):
     convert(paths[:1], store)

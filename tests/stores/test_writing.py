@@ -55,7 +55,11 @@ def test_text_times_attributes_and_fills_are_intact(tmp_path, store, deflate):
 
 @pytest.mark.parametrize(
     ("grid", "keywords"),
-    [("healpix:2", {}), (GRID, {"plev": [85000, 50000]}), (GRID, {"chunks": {"time": 3, "lev": 2, "lon": 10}})],
+    [
+        ("healpix:2", {"method": "bilinear"}),
+        (GRID, {"plev": [85000, 50000]}),
+        (GRID, {"chunks": {"time": 3, "lev": 2, "lon": 10}}),
+    ],
 )
 def test_targets_levels_and_chunks_that_straddle_files(tmp_path, store, small_slabs, grid, keywords):
     paths = write_run(tmp_path, format="NETCDF3_64BIT")
@@ -143,8 +147,6 @@ def test_one_input_needs_no_time_and_one_of_many_may_be_empty(tmp_path, store):
     remapgpu.convert(path, store, GRID)
     assert_store_matches(store, [path])
     paths = write_run(tmp_path, edges=(0, 2, 4))
-    with netCDF4.Dataset(paths[0]) as file:
-        assert len(file.dimensions["time"]) == 2
     empty = write(tmp_path / "empty.nc", xr.load_dataset(paths[0], decode_times=False).isel(time=slice(0)), "NETCDF4")
     remapgpu.convert([empty, *paths], store, GRID, overwrite=True)
     assert_store_matches(store, paths)
@@ -195,6 +197,12 @@ def test_bad_options_are_refused(tmp_path, output, keywords, cause):
     with pytest.raises(RemapError, match=cause):
         remapgpu.convert(paths, tmp_path / output, GRID, **keywords)
     assert sorted(tmp_path.iterdir()) == paths
+
+
+def test_an_address_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RemapError, match="not to an address"):
+        remapgpu.convert(write_run(tmp_path, (0, 1)), "memory://out.zarr", GRID)
 
 
 def test_a_dry_run_writes_nothing(tmp_path, store):

@@ -54,4 +54,4 @@ def chunk_shape(
         raise RemapError(f"A chunk would take {nbytes / 2**30:.1f} GiB, and the limit is 1. Choose smaller chunks.")
     if nbytes > _USUAL_BYTES:
         memory.require(3 * nbytes, "A chunk, while it is put together,", "Choose smaller chunks.")
-    return tuple(lengths[axis] for axis in range(len(sizes)))
+    return tuple(int(lengths[axis]) for axis in range(len(sizes)))

@@ -16,6 +16,7 @@ from remapgpu.errors import RemapError
 from remapgpu.execute.files import FileJob
 from remapgpu.execute.pieces import Piece
 from remapgpu.formats.netcdf.model import Group, Sinks, Stored
+from remapgpu.formats.packing import is_packed
 from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.runtime.cache import token
 
@@ -37,8 +38,7 @@ class GroupFields:
         }
         tasks = tuple(task for task in plan.tasks if any(output.name in outputs for output in task.outputs))
         self.plan = replace(plan, outputs=outputs, tasks=tasks)
-        self.inputs = GroupContents(self.group).stored
-        self.job = FileJob(self.plan, self.inputs, significant_digits)
+        self.job = FileJob(self.plan, GroupContents(self.group).stored, significant_digits)
 
     def run(self, piece: Piece, sinks: Sinks) -> None:
         self.job.run(piece, lambda name: sinks[self.group.path, name])
@@ -90,9 +90,11 @@ def describe(path: Path, identity: Any, plan: FilePlan, significant_digits: int 
     times = find_times(plan.groups)
     # A field without time is compared before it is remapped.
     sources: dict[str, Stored] = {}
-    for fields in (GroupFields(each, significant_digits) for each in plan.plans):
-        variables |= {path_of(fields.group, name): each for name, each in fields.job.results.items()}
-        sources |= {path_of(fields.group, name): fields.inputs[name] for name in fields.job.results}
+    for planned in plan.plans:
+        sources |= {path_of(planned.group, name): planned.group.variables[name] for name in planned.results}
+        if any(is_packed(each.attrs) for each in planned.results.values()):
+            unpacked = GroupFields(planned, significant_digits).job.results
+            variables |= {path_of(planned.group, name): each for name, each in unpacked.items()}
     for name, variable in variables.items():
         _check_storable(name, variable)
     targets = [each.plan.target for each in plan.plans]

@@ -58,6 +58,8 @@ def contents(final: Path, options: resuming.RecordedOptions) -> Contents | str:
         return "has no record of what it was made from"
     if changed := resuming.other_options(earlier, options):
         return changed
+    if added := sorted({each.parent.name for each in final.glob("*/.zarray")} - variables.keys()):
+        return f"has gained the array {added[0]!r} from elsewhere"
     arrays = {
         path: ArrayLayout(each.dims, each.shape, each.dtype, each.attrs, each.chunks or (), deflate=None)
         for path, each in variables.items()

@@ -24,6 +24,8 @@ from remapgpu.weights.offline import MapSource
 from remapgpu.weights.overlaps import checks, means, smooth
 from remapgpu.weights.smooth.build import conservative_smooth
 
+_MOST_SMOOTHED_CELLS = 8_000_000
+
 
 @dataclass(frozen=True)
 class Method:
@@ -136,12 +138,14 @@ def automatic(source: Source, target: Target, linear: bool = False) -> Method:
         return NO_METHOD
     if isinstance(source, MapSource):
         return MAP_FILE
-    if target.has_cells and (source.holds_means or _would_alias(source, target)):
-        # A target that is much coarser shows no steps, and first order is faster.
-        can_smooth = isinstance(source, Grid) and source.on_sphere and not linear
-        return CONSERVATIVE_SMOOTH if can_smooth and not _would_alias(source, target) else CONSERVATIVE
     if isinstance(source, Polygons):
-        return NEAREST
+        return CONSERVATIVE if target.has_cells else NEAREST
+    if target.has_cells and _would_alias(source, target):
+        return CONSERVATIVE
+    # A lat-lon grid's values may be means or samples, so they are taken for whichever the target holds.
+    is_on_nodes = isinstance(target, NativeTarget) and not target.grid.holds_means
+    if target.has_cells and (source.holds_means or (isinstance(source, LatLon) and not is_on_nodes)):
+        return CONSERVATIVE if linear or _is_too_large_to_smooth(source, target) else CONSERVATIVE_SMOOTH
     return BILINEAR if source.holds_means or isinstance(source, LatLon) or linear else BOUNDED
 
 
@@ -154,3 +158,8 @@ def for_fractions(source: Source, target: Target) -> Method:
 def _would_alias(source: Source, target: Target) -> bool:
     """True if a typical cell is over two of the source's spacings across."""
     return target.spacing > 2 * source.spacing
+
+
+def _is_too_large_to_smooth(source: Source, target: Target) -> bool:
+    """Quadratics take five times the memory of first order, and a target that is no finer shows no steps."""
+    return source.size > _MOST_SMOOTHED_CELLS and target.spacing >= source.spacing

@@ -5,10 +5,12 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 
 from remapgpu.errors import GridError, RemapError
-from remapgpu.grids import sphere, targets
+from remapgpu.grids import Grid, sphere, targets
 from remapgpu.grids.kinds.gaussian import gaussian_grid
 from remapgpu.grids.kinds.latlon import LatLon
-from remapgpu.weights.methods import BILINEAR, BOUNDED, NEAREST
+from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.pixels import Healpix
+from remapgpu.weights.methods import BILINEAR, BOUNDED, NEAREST, automatic
 from tests.grids.polygons import like_era5, spiral, voronoi
 from tests.support import noise
 
@@ -98,3 +100,26 @@ def test_methods_that_a_source_cannot_take_name_those_that_it_can():
         BILINEAR.check(voronoi(20), POINTS)
     with pytest.raises(RemapError, match=r"has no elements. Use 'bilinear'"):
         BOUNDED.check(like_era5(10), POINTS)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "chosen", "linear"),
+    [
+        (like_era5(0.25), "ne30np4:bilinear", "conservative", "conservative"),
+        (like_era5(0.25), "ne120pg2", "conservative_smooth", "conservative"),
+        (like_era5(1), "ne30np4:bilinear", "bilinear", "bilinear"),
+        (like_era5(1), POINTS, "bilinear", "bilinear"),
+        ("ne30pg2", "ne4pg2", "conservative", "conservative"),
+        ("ne30pg2", "ne30np4:bilinear", "conservative_smooth", "conservative"),
+        ("ne30pg2", Healpix(6), "conservative_smooth", "conservative"),
+        ("ne1024pg2", Healpix(10), "conservative", "conservative"),
+        ("ne30np4:bilinear", Healpix(4), "conservative", "conservative"),
+        ("ne30np4:bilinear", "ne30pg2", "bounded", "bilinear"),
+        (voronoi(20), Healpix(6), "conservative", "conservative"),
+        (voronoi(20), POINTS, "nearest", "nearest"),
+    ],
+)
+def test_what_auto_chooses(source, target, chosen, linear):
+    source = Grid.from_name(source) if isinstance(source, str) else source
+    target = NativeTarget.of(Grid.from_name(target)) if isinstance(target, str) else target
+    assert (automatic(source, target).name, automatic(source, target, linear=True).name) == (chosen, linear)

@@ -116,10 +116,8 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     max_slots = 2 * n_targets
     if smooths:
         max_slots = _SMOOTH_LEVEL_LAST_SLOTS if level_last else _SMOOTH_SLOTS
-        n_targets, band = (
-            max_slots // 4,
-            math.ceil(0.7 * smooth_tiles.likely_targets(weights, max_slots, Limits()) ** 0.5),
-        )
+        band = math.ceil(0.7 * math.sqrt(smooth_tiles.likely_targets(weights, max_slots, Limits())))
+        n_targets = max_slots // 4
     shape = TileShape(
         members=members,
         max_groups=n_targets // members,

@@ -88,19 +88,10 @@ class Plan:
         is_aligned = levels % variant.quad == 0 and not any(each.data.ptr % QUAD_BYTES for each in sources + results)
         second_side = (sources[1], results[1]) if variant.is_pair else (ranges, ranges)
         arrays = sources[0], results[0], *second_side, *mixing, ranges, spilled, *self.arrays
-        sizes = (
-            self.side,
-            self.most_slots,
-            self.n_tiles,
-            self.n_source,
-            self.n_target,
-            n_rows,
-            levels,
-            rows_a_job,
-            n_jobs,
-        )
+        sizes = self.side, self.most_slots, self.n_tiles, self.n_source, self.n_target
+        work = n_rows, levels, rows_a_job, n_jobs, ops.least_valid_share(min_valid)
         kernel = specialised(variant._replace(is_aligned=is_aligned))
-        kernel.launch(blocks, *arrays, *sizes, ops.least_valid_share(min_valid), shared_bytes=self.shared_bytes)
+        kernel.launch(blocks, *arrays, *sizes, *work, shared_bytes=self.shared_bytes)
 
 
 def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:

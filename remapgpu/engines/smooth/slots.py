@@ -26,6 +26,8 @@ def four(memory: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def advanced(typing: Any, counter: types.Integer, step: types.Integer) -> Any:
     """Their sum in 32 bits. Numba's own sums and ranges have 64, which takes a GPU several instructions for each."""
-    return types.int32(types.int32, types.int32), lambda context, builder, signature, args: builder.add(
-        *args, flags=["nsw"]
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.add(*args, flags=["nsw"])
+
+    return types.int32(types.int32, types.int32), generate

@@ -67,38 +67,24 @@ def walk(weights: Weights, shape: TileShape, nodes: np.ndarray, limits: Limits) 
     sparse = weights.stencil, weights.starts, weights.columns
     fits = reconstruction.stencils, reconstruction.quadratics, reconstruction.probes
     # A run of targets adds at most this much to any list, so the walk stops in time to be given longer ones.
-    most = min(
-        shape.target_run * int(np.diff(weights.starts).max()) * STENCIL_SIZE * max(nodes.shape[1], 1), max(sizes)
-    )
+    columns_a_term = STENCIL_SIZE * max(nodes.shape[1], 1)
+    most = min(shape.target_run * int(np.diff(weights.starts).max()) * columns_a_term, max(sizes))
     room, n_tiles = len(weights.values) + 2 * most, 0
     while not n_tiles:
         # Pages that are never touched cost nothing.
         elements, quadratics, overlaps = np.empty((3, room), np.int32)
-        lists = _Lists(
-            np.empty(room, np.int64), elements, quadratics, overlaps, np.zeros((len(targets) + 1, 5), np.int64)
-        )
+        starts = np.zeros((len(targets) + 1, 5), np.int64)
+        lists = _Lists(np.empty(room, np.int64), elements, quadratics, overlaps, starts)
         seen = _Seen(*(np.zeros(size, np.int32) for size in (*sizes, len(reconstruction.stencils))))
         n_tiles = _walk(shape, limits, targets, sparse, fits, nodes, room - most, seen, lists)
         room *= 4
-    target_starts, source_starts, element_starts, quadratic_starts, overlap_starts = lists.starts[
-        : n_tiles + 1
-    ].T.copy()
+    target_starts, source_starts, element_starts, quadratic_starts, overlap_starts = starts[: n_tiles + 1].T.copy()
 
     quadratics = lists.quadratics[: quadratic_starts[-1]].copy()
     overlaps, probes = np.zeros((2, len(quadratics)), np.int32)
-    _count(
-        quadratic_starts,
-        overlap_starts,
-        lists,
-        reconstruction.quadratics,
-        reconstruction.probes,
-        seen.quadratics,
-        overlaps,
-        probes,
-    )
-    n_slots = (
-        (np.diff(source_starts) + 1) * run + np.diff(element_starts) * (nodes.shape[1] + 1) + np.diff(overlap_starts)
-    )
+    _count(quadratic_starts, overlap_starts, lists, fits, seen.quadratics, overlaps, probes)
+    n_slots = (np.diff(source_starts) + 1) * run + np.diff(overlap_starts)
+    n_slots += np.diff(element_starts) * (nodes.shape[1] + 1)
     n_slots += (np.diff(target_starts) * shape.target_run) * limits.slots_a_target
     sources = tiles.source_runs(lists.run_keys[: source_starts[-1]], run, weights.n_source)
     return Walked(
@@ -193,12 +179,13 @@ def _count(
     quadratic_starts: np.ndarray,
     overlap_starts: np.ndarray,
     lists: _Lists,
-    quadratics: np.ndarray,
-    probes: np.ndarray,
+    fits: tuple[np.ndarray, ...],
     place_of: np.ndarray,
     n_overlaps: np.ndarray,
     n_probes: np.ndarray,
 ) -> None:
+    """Count each tile's overlaps and probes by quadratic. `place_of` is scratch memory."""
+    _, quadratics, probes = fits
     for tile in range(len(quadratic_starts) - 1):
         for n in range(quadratic_starts[tile], quadratic_starts[tile + 1]):
             number = lists.quadratics[n]

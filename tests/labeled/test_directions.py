@@ -336,6 +336,8 @@ def test_convert_and_map_files_give_the_accessors_numbers(target, tmp_path, monk
     converted = xr.load_dataset("out.nc")
     xr.testing.assert_equal(converted, expected)
     assert converted["t"].attrs == expected["t"].attrs
+    names = {"F4": "8x16", "run.nc": "ne3pg2:bilinear", "mesh.nc": "a mesh of 40 polygons"}
+    assert converted.attrs["remap_target_grid"] == names.get(target, target)
 
     remapgpu.Remapper("era5.nc", target).to_netcdf("map.nc")
     saved = xr.load_dataset("map.nc")

@@ -73,6 +73,11 @@ class LabeledTarget:
             cells["area"] = described("area", self.dims, areas)
         return cells
 
+    @property
+    def name(self) -> str:
+        """As an output's attributes give it, such as "ne30pg2:bilinear" or "180x360"."""
+        return str(self) if isinstance(self.target, NativeTarget | Healpix) else "x".join(map(str, self.target.shape))
+
     def __str__(self) -> str:
         target = self.target
         if isinstance(target, NativeTarget):

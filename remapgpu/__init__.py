@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from remapgpu import grids
-from remapgpu.accessor import to_grid, to_points
+from remapgpu.accessor import global_mean, to_grid, to_levels, to_points, zonal_mean
 from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
@@ -22,10 +22,13 @@ __all__ = [
     "Remapper",
     "TooLargeError",
     "convert",
+    "global_mean",
     "grids",
     "sample_dataset",
     "to_grid",
+    "to_levels",
     "to_points",
+    "zonal_mean",
 ]
 
 # These import Numba, which takes longer than xarray does.

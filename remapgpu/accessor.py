@@ -24,6 +24,21 @@ def to_points(data: Labeled, **keywords: Any) -> Labeled:
     return calls.remapped(data, keywords, to_points=True)
 
 
+def zonal_mean(data: Labeled, grid: Any = None, **keywords: Any) -> Labeled:
+    """`data.remap.zonal_mean(...)` as a function."""
+    return to_grid(data, grid, zonal_mean=True, **keywords)
+
+
+def global_mean(data: Labeled, **keywords: Any) -> Labeled:
+    """`data.remap.global_mean(...)` as a function."""
+    return to_grid(data, global_mean=True, **keywords)
+
+
+def to_levels(data: Labeled, **keywords: Any) -> Labeled:
+    """`data.remap.to_levels(...)` as a function."""
+    return to_grid(data, levels_only=True, **keywords)
+
+
 @xr.register_dataset_accessor("remap")
 @xr.register_dataarray_accessor("remap")
 class RemapAccessor(Generic[Labeled]):
@@ -45,6 +60,8 @@ class RemapAccessor(Generic[Labeled]):
             The axes, in degrees, in place of `grid`: regional, Gaussian, descending or from -180.
         x, y : array_like, optional
             The axes, where the source is a plane or a box. An x-z slice takes `x` alone.
+        vars : str or list of str, optional
+            The only fields wanted. What they need, such as lat, lon, PS or the other wind, is still read.
         method : str or dict, default "auto"
             "auto", "bounded", "spectral", "bilinear", "nearest", "conservative" or "conservative_smooth", or a dict of
             them by variable name. Auto is bounded on nodes, conservative_smooth from pg cells, conservative when
@@ -80,6 +97,7 @@ class RemapAccessor(Generic[Labeled]):
         Examples
         --------
         >>> ds.remap.to_grid()
+        >>> ds.remap.to_grid(vars=["T", "U"])
         >>> ds.remap.to_grid(0.5, method={"PRECT": "bilinear"})
         >>> ds.remap.to_grid(lat=np.arange(30, 60), lon=np.arange(-20, 40))
         >>> box.remap.to_grid(x=np.linspace(0, 1e4, 101), y=np.linspace(0, 5e3, 51))
@@ -117,6 +135,55 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_points(lat=stations.lat, lon=stations.lon, plev=[85000, 50000])
         """
         return to_points(self._data, **keywords)
+
+    def zonal_mean(self, grid: Any = None, **keywords: Any) -> Labeled:
+        """The mean over each band of latitude, weighted by area, straight from the source's own grid.
+
+        Missing values are left out, and fields are weighted by their fraction, as in `to_grid`. A wind's mean is that
+        of its east and north components.
+
+        Parameters
+        ----------
+        grid : float, str or Dataset, optional
+            The width of a band in degrees, or any lat-lon target of `to_grid`, whose rows are the bands.
+            By default they follow the source: 1 degree for ne30.
+        lat : array_like, optional
+            The middles of the bands, in place of `grid`.
+        min_valid : float, default 0
+            The share of a band that must be valid.
+        **keywords
+            The other options of `to_grid`, such as `vars`, `plev` and `fraction`.
+
+        Examples
+        --------
+        >>> ds.remap.zonal_mean(2, plev="plev19")["U"].dims
+        ('time', 'plev', 'lat')
+        """
+        return zonal_mean(self._data, grid, **keywords)
+
+    def global_mean(self, **keywords: Any) -> Labeled:
+        """The mean over all that the source covers, weighted by area. The options are those of `zonal_mean`.
+
+        Examples
+        --------
+        >>> ds.remap.global_mean(vars="TS")["TS"].dims
+        ('time',)
+        """
+        return global_mean(self._data, **keywords)
+
+    def to_levels(self, **keywords: Any) -> Labeled:
+        """Put fields on new levels, and leave them on their horizontal grid, which may be any grid or none.
+
+        It takes `vars`, `backend`, and the options of `to_grid` that are about levels.
+
+        Examples
+        --------
+        >>> ds.remap.to_levels(plev=[85000, 50000])["T"].dims
+        ('time', 'plev', 'ncol')
+        >>> ds.remap.to_levels(plev="plev19", extrapolate={"T": "ecmwf", "Z3": "ecmwf"})
+        >>> ds["T"].remap.to_levels(plev="500hPa", pressure=ds["PMID"])
+        """
+        return to_levels(self._data, **keywords)
 
     def explain(self, grid: Any = None, *, points: bool = False, **keywords: Any) -> "Explanation":
         """A table of what `to_grid` would do to each variable, and why. No field is read.

@@ -117,9 +117,9 @@ class Remapper:
 
         Device arrays are remapped on CuPy's current stream, and the call returns without waiting for it.
         """
-        if self._options.levels:
+        if self._options.new_levels:
             raise RemapError(
-                f"This Remapper has {self._options.levels.name}=, but a bare array doesn't say where its levels are. "
+                f"This Remapper has {self._options.new_levels.name}=, but a bare array doesn't say where its levels are. "
                 "Call the Remapper on a Dataset, or build one without levels."
             )
         if self._options.fraction:
@@ -175,7 +175,7 @@ class Remapper:
         return engine
 
     def __repr__(self) -> str:
-        method, levels, target = self._options.method, self._options.levels, str(self._planner.target)
+        method, levels, target = self._options.method, self._options.new_levels, str(self._planner.target)
         if not isinstance(method, Mapping):
             method = self._recipe(is_continuous=True).method.name
         if levels:

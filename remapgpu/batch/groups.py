@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import xarray as xr
+
 from remapgpu.batch.settings import Settings
 from remapgpu.discover.horizontal import coordinates, refusals
 from remapgpu.discover.variables import Variables
@@ -14,6 +16,7 @@ from remapgpu.formats.netcdf.inputs import from_variable, lazy_variable
 from remapgpu.formats.netcdf.model import Group, Sinks, Stored
 from remapgpu.plan.build import Selection
 from remapgpu.plan.planner import Planner, Request
+from remapgpu.plan.vertical import borrowing
 
 
 class GroupContents:
@@ -40,6 +43,11 @@ class GroupContents:
     def may_hold_fields(self) -> bool:
         return bool(coordinates.all_sets(self.variables)) or refusals.likeliest_axis(self.variables) is not None
 
+    def add(self, borrowed: Mapping[Hashable, xr.Variable]) -> None:
+        """Variables of another file, which are read as inherited ones are."""
+        self.stored |= {name: from_variable(each) for name, each in borrowed.items()}
+        del self.variables
+
     def forget(self, names: set[Hashable]) -> None:
         self.stored = {name: each for name, each in self.stored.items() if name not in names}
         del self.variables
@@ -47,7 +55,11 @@ class GroupContents:
 
 def planner_for(contents: GroupContents, settings: Settings) -> Planner | GridError:
     """The sources in a group and their target or, if it has no grid that we know, why not."""
-    keywords = dict(settings.keywords)
+    keywords, borrowed = borrowing.borrow(contents.variables, settings.keywords)
+    if borrowed:
+        contents.add(borrowed)
+    if isinstance(ways := keywords.get("extrapolate"), Mapping):
+        keywords["extrapolate"] = {name: each for name, each in ways.items() if name in contents.variables}
     if isinstance(method := keywords.get("method"), Mapping):
         keywords["method"] = {name: each for name, each in method.items() if name in contents.variables}
     if isinstance(fraction := keywords.get("fraction"), Mapping):

@@ -52,7 +52,7 @@ def plan_file(opened: Input, settings: Settings) -> FilePlan:
     ]
     if data_model != opened.data_model and settings.format is None and not settings.deflate:
         notes.append(f"Written as {data_model}: {opened.data_model} can't hold the result.")
-    levels = next(iter(plans.values())).planner.options.levels
+    levels = next(iter(plans.values())).planner.options.new_levels
     if levels and not any(each.plan.has_new_levels for each in plans.values()):
         notes.append(f"No field has levels, so none was put on {levels.name}.")
     return FilePlan(data_model, groups, list(plans.values()), notes)

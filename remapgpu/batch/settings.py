@@ -10,7 +10,7 @@ from typing import Any
 from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.model import Group
 from remapgpu.plan import targets
-from remapgpu.plan.options import check_choice
+from remapgpu.plan.options import LEVEL_KEYWORDS, check_choice
 from remapgpu.plan.planner import Request
 
 FORMATS = {
@@ -68,9 +68,9 @@ def _check_chunks(chunks: Any) -> None:
 
 def named_files(keywords: Mapping[str, Any]) -> dict[str, Path]:
     """The files that keywords name, by absolute paths, which also hold on a cluster's workers."""
-    texts = {name: keywords.get(name) for name in ("grid", "source", "weights")}
+    texts = {name: keywords.get(name) for name in ("grid", "source", "weights", "pressure", "height", *LEVEL_KEYWORDS)}
     paths = {name: Path(text).expanduser() for name, text in texts.items() if isinstance(text, str | os.PathLike)}
-    return {name: path.absolute() for name, path in paths.items() if path.is_file()}
+    return {name: path.absolute() for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
 
 def resolved(keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -41,8 +42,10 @@ def _numbers(text: str) -> Any:
 
 
 def _levels(text: str) -> Any:
-    """With units, as in 850hPa, the library reads the text itself."""
-    return names(text) if text.rstrip()[-1:].isalpha() else _numbers(text)
+    """The library itself reads levels with units, the name of a set, and a file."""
+    if re.fullmatch(r"[\d\s.,:eE+-]*", text):
+        return _numbers(text)
+    return names(text) if "," in text and not Path(text).expanduser().is_file() else text
 
 
 def _method(text: str) -> str | dict[str, str]:
@@ -63,15 +66,20 @@ def _fraction(text: str) -> bool | str | dict[str, bool | str]:
     return one(by_field) if isinstance(by_field, str) else {field: one(name) for field, name in by_field.items()}
 
 
-def _extrapolate(text: str) -> str | None:
-    return None if text.lower() == "none" else text
+def _extrapolate(text: str) -> str | dict[str, str]:
+    return "none" if text.lower() == "none" else _method(text)
 
 
 @dataclass(frozen=True)
 class Flag:
     form: str
     help: str
-    parse: Callable[[str], Any] = str
+    parse: Callable[[Any], Any] = str
+
+    @property
+    def is_switch(self) -> bool:
+        """True for a flag that takes no value."""
+        return not self.form
 
 
 _LIST = "A,B,...|FIRST:LAST:STEP"
@@ -94,20 +102,24 @@ TARGET = {
     "source": Flag("NAME|FILE", "The source grid, such as ne30pg2, where the coordinates don't settle it."),
 }
 OPTIONS = {
+    "zonal_mean": Flag("", "Write means over bands of latitude, which --grid or --lat may give.", bool),
+    "global_mean": Flag("", "Write means over the whole grid.", bool),
+    "levels_only": Flag("", "Change only the levels, and keep the horizontal grid.", bool),
     "weights": Flag("FILE", "An offline map file to apply, in place of our own weights."),
     "vectors": Flag("EAST:NORTH,...|none", "The vector pairs. By default, known pairs are found.", _vectors),
     "fraction": Flag(
         "NAME|FIELD=NAME,...|none", "The fraction that weights fields. By default, a land model's landfrac.", _fraction
     ),
-    "min_valid": Flag("SHARE", "The share of a target's weight that must be valid: 0.5 by default.", float),
+    "min_valid": Flag("SHARE", "The share of a target that must be valid: 0.5 by default, and 0 for means.", float),
     "backend": Flag("NAME", "auto (the default), cpu or cuda."),
-    "plev": Flag(_LIST, "Target pressures, in Pa, or with units: 850hPa,500hPa.", _levels),
+    "plev": Flag(f"{_LIST}|SET|FILE", "Target pressures, in Pa, or with units: 850hPa,500hPa; or plev19, plev8, plev39 or era5.", _levels),
     "z": Flag(_LIST, "Target altitudes, in m, or with units: 2km.", _levels),
     "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _levels),
-    "pressure": Flag("NAME", "The variable that holds the source's pressure."),
-    "height": Flag("NAME", "The variable that holds the source's altitude."),
+    "levels": Flag("FILE", "Go to this file's hybrid levels, with the source's surface pressure."),
+    "pressure": Flag("NAME|FILE", "The variable that holds the source's pressure, or a file with that or PS."),
+    "height": Flag("NAME|FILE", "The variable that holds the source's altitude, or a file with it."),
     "vertical_method": Flag("NAME", "log (the default for pressure), linear (for heights) or cell."),
-    "extrapolate": Flag("NAME", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate),
+    "extrapolate": Flag("NAME|FIELD=NAME,...", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate),
 }
 
 
@@ -122,7 +134,7 @@ def taking(flags: dict[str, Flag]) -> Callable[[Command], Command]:
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
-                annotation=Annotated[str | None, typer.Option(_spelt(name), metavar=flag.form, help=flag.help)],
+                annotation=Annotated[bool | None if flag.is_switch else str | None, typer.Option(_spelt(name), metavar=flag.form or None, help=flag.help)],
             )
             for name, flag in flags.items()
         ]

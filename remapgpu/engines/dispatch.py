@@ -1,7 +1,7 @@
 """The way into the engines: bring arrays to a form that they take, and allocate the results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from remapgpu.engines.arrays import (
 from remapgpu.engines.choice import Engine
 from remapgpu.engines.cpu import engine as cpu
 from remapgpu.engines.pairs import Pair
+from remapgpu.engines.reduction import cpu as wide_on_cpu
 from remapgpu.errors import RemapError
 from remapgpu.runtime import cache, memory, threads
 from remapgpu.weights.model import ABSENT
@@ -85,7 +86,7 @@ def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float)
     merged = [jobs[numbers[0]] if len(numbers) == 1 else _stacked([jobs[n] for n in numbers]) for numbers in stacks]
     results: dict[int, Array] = {}
     for numbers, result in zip(stacks, _remap_each(recipe, merged, engine, min_valid), strict=True):
-        results.update(zip(numbers, [result] if len(numbers) == 1 else result, strict=True))
+        results.update(zip(numbers, _unstacked(result, len(numbers)), strict=True))
     return [results[n] for n in range(len(jobs))]
 
 
@@ -103,6 +104,10 @@ def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
         most = int(_STACK_BYTES / (jobs[numbers[0]].array.nbytes * growth))
         stacks += [numbers[span] for span in threads.spans(len(numbers), most)]
     return stacks
+
+
+def _unstacked(result: Array, count: int) -> list[Array]:
+    return [result] if count == 1 else [result[n, ...] for n in range(count)]
 
 
 def _stacked(jobs: list[Job]) -> Job:
@@ -219,13 +224,18 @@ def _remap_floats(
                 if is_in_order
                 else (array.transpose(order), flat.transpose(order), order.index(axis))
             )
-    if work and engine == "cpu":
-        cpu.apply(recipe, work, min_valid)
-    elif work:
-        from remapgpu.engines.cuda.engine import apply
-
-        apply(recipe, work, min_valid)
+    if work:
+        _engine_for(recipe, engine)(recipe, work, min_valid)
     return results
+
+
+def _engine_for(recipe: Recipe, engine: Engine) -> Callable[[Recipe, Sequence[tuple[Array, Array, int]], float], None]:
+    if engine == "cpu":
+        return wide_on_cpu.apply if recipe.method.reduces else cpu.apply
+    from remapgpu.engines.cuda import engine as cuda
+    from remapgpu.engines.reduction import cuda as wide_on_cuda
+
+    return wide_on_cuda.apply if recipe.method.reduces else cuda.apply
 
 
 def _takes_result(out: Array, array: Array, engine: Engine) -> bool:

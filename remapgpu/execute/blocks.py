@@ -123,7 +123,7 @@ def _run_batch(recipe: Recipe, batch: list[Block], workspace: Workspace) -> None
             steps.turning.remap(recipe, arrays[:n_turned], steps.axis, outs[:n_turned], workspace.min_valid)
         scalars += [dispatch.Job(arrays[n], steps.axis, outs[n]) for n in range(n_turned, len(arrays))]
         remapped.append(outs)
-    if recipe.target.shape:
+    if recipe.target.shape or recipe.method.reduces:
         dispatch.remap(recipe, scalars, workspace.engine, workspace.min_valid)
     else:
         for array, axis, out in scalars:

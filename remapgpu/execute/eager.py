@@ -45,7 +45,7 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
     for piece in pieces.pieces([pieces.cut(task, list(task.free_sizes)) for task in in_slabs]):
         runner = SlabRunner(read, piece.cuts, engine, plan.min_valid)
         for batch in piece.batches:
-            outs = {task: tuple(each[task.result_slab(piece.cuts)] for each in results[task]) for task in batch}
+            outs = {task: tuple(each[task.result_slab(piece.cuts) or ...] for each in results[task]) for task in batch}
             list(runner.run(batch, outs))
     return results, engine
 

@@ -7,7 +7,9 @@ import xarray as xr
 
 from remapgpu.discover.horizontal import leftovers
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
+from remapgpu.discover.models.table import Role
 from remapgpu.discover.schema import Schema
+from remapgpu.discover.variables import LONE
 from remapgpu.discover.vertical.coordinates import formula_terms
 from remapgpu.errors import RemapError
 from remapgpu.formats import packing, uxgrids
@@ -19,7 +21,8 @@ from remapgpu.plan.model import Metadata, Output, Plan, Task
 from remapgpu.plan.options import Options
 from remapgpu.plan.steps import StepPlanner
 from remapgpu.plan.surfaces import areas
-from remapgpu.plan.targets import LabeledTarget
+from remapgpu.plan.targets import LabeledTarget, bands
+from remapgpu.plan.vertical.routes import SURFACE_ATTRIBUTE
 
 _NOT_WANTED = "it was left out"
 _LEFT_AS_THEY_WERE = " Remap such fields apart from the others, with their own source= or weights=, or leave them out."
@@ -47,6 +50,9 @@ class _Builder:
     def plan(self) -> Plan:
         variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, _NOT_WANTED) | self._outdated
         placed = {key: self._schema.horizontal_of(key) for key in variables if key not in dropped}
+        if meaningless := self._without_a_mean(placed):
+            dropped |= dict.fromkeys(meaningless, bands.NO_MEAN)
+            placed = {key: on for key, on in placed.items() if key not in meaningless}
         fields = self._fields({key: on for key, on in placed.items() if on})
         others = [key for key, on in placed.items() if not on]
         unplaced, is_selective = self._unplaced(others, has_fields=bool(fields)), self._selection.fields is not None
@@ -54,7 +60,10 @@ class _Builder:
         unwanted += [key for key in unplaced if is_selective and key not in (self._selection.fields or ())]
         dropped |= dict.fromkeys(unwanted, _NOT_WANTED)
         unplaced = {key: dims for key, dims in unplaced.items() if key not in dropped}
-        copied = {key: "it has no horizontal axis" for key in others if key not in dropped}
+        has_columns = bool(self._schema.horizontals[0].dims)
+        if is_selective and not has_columns:
+            dropped |= dict.fromkeys(self._unchosen_surfaces(others, fields), _NOT_WANTED)
+        copied = {key: "it has no horizontal axis" if has_columns else "it has no levels" for key in others if key not in dropped}
         copied |= dict.fromkeys(unplaced, "no grid is known along its horizontal axis")
         left = [leftovers.report(variables, unplaced) + _LEFT_AS_THEY_WERE] if unplaced else []
         # A profile with no horizontal axis comes through, and keeps its levels' labels.
@@ -82,7 +91,7 @@ class _Builder:
             has_new_levels=any(field.new_axes for field in fields.values()),
             backend=self._options.backend,
             min_valid=self._options.min_valid,
-            warnings=(*self._warnings(planned), *left),
+            warnings=(*self._warnings(planned), *left, *meaningless.values()),
             leftovers="".join(left),
         )
 
@@ -95,6 +104,27 @@ class _Builder:
             reasons |= dict.fromkeys(horizontal.own_variables, "it describes the source grid")
         reasons |= {key: "it describes the source grid" for key in uxgrids.NAMES if key in self._variables}
         return reasons | dict.fromkeys(schema.area_weights, "it is worked out anew for the target's cells")
+
+    def _without_a_mean(self, placed: Mapping[Hashable, Horizontal | None]) -> dict[Hashable, str]:
+        """The fields that a zonal or a global mean must leave out, each with what the user is told."""
+        if not isinstance(self._target, bands.LabeledBands):
+            return {}
+        chosen, variables = self._selection.fields, self._variables
+        wanted = (key for key, on in placed.items() if on and (chosen is None or key in chosen))
+        found = bands.without_a_mean(variables, wanted)
+        for key in found:
+            if chosen is not None or key == LONE:
+                raise RemapError(f"{variables.name_of(key)!r} can't be averaged: {bands.NO_MEAN}. Leave it out.")
+        return {key: f"{key!r} was left out: {bands.NO_MEAN}." for key in found}
+
+    def _unchosen_surfaces(self, others: list[Hashable], fields: dict[Hashable, Field]) -> list[Hashable]:
+        """Where only the levels change, the other fields are copied. What places the columns is kept with any."""
+        variables, vertical = self._variables, self._schema.vertical
+        kept = {*(self._selection.fields or ()), *variables.coordinate_names}
+        kept.update(name for field in fields.values() for name in self._companions(field))
+        kept.update(variables.with_role(Role.LATITUDE, Role.LONGITUDE, Role.OUTLINE, Role.CELL_AREA, Role.AREA_WEIGHT))
+        columns = vertical.horizontal_axes if vertical else set()
+        return [key for key in others if key not in kept and not columns.isdisjoint(variables[key].dims)]
 
     def _level_labels(self) -> set[Hashable]:
         axes = self._schema.vertical.axes if self._schema.vertical else set()
@@ -120,6 +150,7 @@ class _Builder:
         """Its coordinates, the fraction that it is weighted by, and the surface pressure under its hybrid levels."""
         yield from field.decoded.text("coordinates").split()
         yield field.recorded.get("remap_fraction")
+        yield field.recorded.get(SURFACE_ATTRIBUTE)
         for dim in field.sizes.keys() - field.new_axes.keys():
             if dim in self._variables:
                 yield from formula_terms(self._variables[dim].text("formula_terms")).values()
@@ -141,7 +172,7 @@ class _Builder:
         self, taken: set[Hashable], fields: dict[Hashable, Field]
     ) -> tuple[dict[Hashable, xr.Variable], dict[Hashable, xr.Variable]]:
         """The new coordinates, and what describes the target's cells. A DataArray has no room for most of that."""
-        coordinates, levels = self._target.coordinates(), self._options.levels
+        coordinates, levels = self._target.coordinates(), self._options.new_levels
         cells = self._target.cell_variables("nbnd" if self._variables.sizes.get("nbnd", 2) == 2 else "cell_nbnd")
         if (solid_angles := cells.get("area")) is not None and not self._variables.is_lone:
             cells["area"] = areas.in_source_units(self._schema, solid_angles)
@@ -152,9 +183,12 @@ class _Builder:
             if f"{name}_bnds" in cells:
                 coordinate.attrs["bounds"] = f"{name}_bnds"
         if levels and any(field.new_axes for field in fields.values()):
-            if levels.name in {*coordinates, *self._target.dims}:
-                raise RemapError(f"The points have a coordinate {levels.name!r}, as the levels will. Drop theirs.")
-            coordinates[levels.name] = levels.coordinate()
+            if levels.dim in {*coordinates, *self._target.dims}:
+                raise RemapError(f"The points have a coordinate {levels.dim!r}, as the levels will. Drop theirs.")
+            surface = next((each.recorded.get(SURFACE_ATTRIBUTE) for each in fields.values() if each.new_axes), None)
+            for name, variable in levels.variables(surface).items():
+                if name == levels.dim or not self._variables.is_lone:
+                    (coordinates if variable.dims == (name,) else cells)[name] = variable
         return coordinates, cells
 
     def _edited(

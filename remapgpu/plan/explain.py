@@ -55,7 +55,10 @@ def _html_row(tag: str, cells: Iterable[str]) -> str:
 
 
 def explain(plan: Plan, variables: Variables) -> Explanation:
-    summary = [*grids(plan.horizontals), ("Target", str(plan.target) if plan.target.dims else "the same column")]
+    summary = [
+        *grids(plan.horizontals),
+        ("Target", str(plan.target) if plan.horizontals[0].dims else "the same columns"),
+    ]
     summary += [("Note", warning) for warning in plan.warnings]
     return Explanation(tuple(summary), tuple(_rows(plan, variables)))
 

@@ -45,7 +45,8 @@ def of_result(stored: Description, field: Field, around: Surroundings, keeps_ran
         attrs.pop("grid_mapping", None)
         attrs |= {} if around.grid_mapping is None else {"grid_mapping": around.grid_mapping}
     # Only the cells' area has a counterpart on the target.
-    if any([attrs.pop("cell_measures", None), encoding.pop("cell_measures", None)]) and around.has_cell_measure:
+    has_measures = field.horizontal.dims and any([each.pop("cell_measures", None) for each in (attrs, encoding)])  # noqa: C419
+    if has_measures and around.has_cell_measure:
         attrs["cell_measures"] = "area: area"
     if all(key in encoding for key in FILL_KEYS) and encoding["_FillValue"] is not None:
         # Both now stand for NaN, and xarray refuses to write two that differ.

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from remapgpu.engines import dispatch
 from remapgpu.errors import RemapError
+from remapgpu.grids.kinds.bands import Bands
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.plan.options import Options
 from remapgpu.weights import methods
@@ -38,7 +39,7 @@ class Recipes:
         else:
             asked = self._asked.get(name, "auto")
         if (key := (source.token, asked, values)) not in self._made:
-            method = self._automatic(source, values) if asked == "auto" else methods.named(asked, source)
+            method = self._method(source, asked, values)
             method.check(source, self._target)
             is_weighted = values is Values.WEIGHTED and not method.picks
             recipe = Recipe(source, self._target, method, absent_is_zero=is_weighted and not source.covers_globe)
@@ -53,7 +54,13 @@ class Recipes:
         is_limited = self._asked == "auto" and recipe.method.conserves and not recipe.method.is_linear
         return self.for_field(source, None, Values.FRACTIONS, is_alone=True) if is_limited else recipe
 
-    def _automatic(self, source: Source, values: Values) -> Method:
+    def _method(self, source: Source, asked: str, values: Values) -> Method:
+        if isinstance(self._target, Bands):
+            if asked not in ("auto", methods.BAND_MEANS.name):
+                raise RemapError(f"Zonal and global means are always conservative. Leave out method={asked!r}.")
+            return methods.BAND_MEANS
+        if asked != "auto":
+            return methods.named(asked, source)
         if values is Values.FLAGS:
             return methods.named(methods.NEAREST.name, source)
         if values is Values.CONTINUOUS:

@@ -8,6 +8,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from remapgpu.discover.horizontal.stated import SourceArgument
@@ -20,10 +21,12 @@ from remapgpu.plan.vertical.levels import Levels
 from remapgpu.runtime import cache
 from remapgpu.weights.methods import METHODS
 
+CoordinateArgument = str | os.PathLike[str] | xr.DataArray | xr.Dataset | None
 FractionArgument = str | Literal[False] | Mapping[Hashable, str | Literal[False] | None] | None
 
 VERTICAL_METHODS = ("log", "linear", "cell")
-EXTRAPOLATIONS = ("nearest", "linear", "ecmwf")
+EXTRAPOLATIONS = ("none", "nearest", "linear", "ecmwf")
+LEVEL_KEYWORDS = (*KINDS, "levels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +38,11 @@ class Options:
     plev: ArrayLike | None = None
     z: ArrayLike | None = None
     z_reference: ArrayLike | None = None
-    pressure: str | None = None
-    height: str | None = None
+    levels: xr.Dataset | xr.DataArray | str | os.PathLike[str] | None = None
+    pressure: CoordinateArgument = None
+    height: CoordinateArgument = None
     vertical_method: str | None = None
-    extrapolate: str | None = None
+    extrapolate: str | Mapping[Hashable, str | None] | None = None
     vectors: bool | Sequence[Any] | None = None
     fraction: FractionArgument = None
     min_valid: float = 0.5
@@ -55,8 +59,8 @@ class Options:
             raise RemapError(f"vectors={self.vectors!r} names a variable twice. Each can be in one pair only.")
 
     @cached_property
-    def levels(self) -> Levels | None:
-        given = [name for name in KINDS if getattr(self, name) is not None]
+    def new_levels(self) -> Levels | None:
+        given = [name for name in LEVEL_KEYWORDS if getattr(self, name) is not None]
         if len(given) > 1:
             raise RemapError(f"The levels are given twice, by {given[0]}= and {given[1]}=. Pass one of them.")
         return Levels.of(given[0], getattr(self, given[0])) if given else None
@@ -76,20 +80,29 @@ class Options:
 
     @cached_property
     def hints(self) -> Hints:
-        return Hints(self.levels.kind if self.levels else None, self.pressure or self.height, self.pairs)
+        named = self.height if self.pressure is None else self.pressure
+        assert isinstance(named, str | None)
+        return Hints(self.new_levels.kind if self.new_levels else None, named, self.pairs)
 
     @cached_property
     def token(self) -> str:
         """Of everything that a plan depends on. The source and any map count through the grids that they lead to."""
-        levels = (self.levels.name, self.levels.values) if self.levels else ()
-        left_out = ("source", "weights", "vectors", *KINDS)
+        left_out = ("source", "weights", "vectors", *LEVEL_KEYWORDS)
         plain = [getattr(self, field.name) for field in fields(self) if field.name not in left_out]
-        return cache.token(*plain, self.pairs, *levels)
+        return cache.token(*plain, self.pairs, self.new_levels and self.new_levels.token)
+
+    def extrapolation_of(self, name: Hashable) -> str | None:
+        """None stands for NaN. Hybrid levels are all in the air, so on them fields are complete by default."""
+        default = "nearest" if self.levels is not None else None
+        asked = self.extrapolate.get(name) if isinstance(self.extrapolate, Mapping) else self.extrapolate
+        return None if asked == "none" else asked or default
 
     def named_variables(self) -> list[tuple[str, Hashable]]:
         """Each variable that an option names and that must exist, after the option's keyword."""
         named = [(keyword, getattr(self, keyword)) for keyword in ("pressure", "height")]
         named += [("vectors", name) for pair in self.pairs or () for name in pair]
+        if isinstance(self.extrapolate, Mapping):
+            named += [("extrapolate", name) for name in self.extrapolate]
         if isinstance(self.fraction, Mapping):
             named += [("fraction", name) for name in self.fraction]
         return [(keyword, name) for keyword, name in named if name is not None]
@@ -104,21 +117,23 @@ class Options:
 
     def _check_levels(self) -> None:
         check_choice("vertical_method", self.vertical_method, (*VERTICAL_METHODS, None))
-        check_choice("extrapolate", self.extrapolate, (None, *EXTRAPOLATIONS))
+        ways = list(self.extrapolate.values()) if isinstance(self.extrapolate, Mapping) else [self.extrapolate]
+        for way in ways:
+            check_choice("extrapolate", way, (None, *EXTRAPOLATIONS))
         for keyword in ("pressure", "height"):
-            if not isinstance(getattr(self, keyword), str | None):
-                raise RemapError(f"{keyword}= takes the name of a variable. Put the values in the Dataset first.")
+            if not isinstance(getattr(self, keyword), str | os.PathLike | xr.DataArray | xr.Dataset | None):
+                raise RemapError(f"{keyword}= takes the name of a variable, a DataArray, a Dataset or a file.")
         for keyword, goes_with in {
-            "pressure": ("plev",),
+            "pressure": ("plev", "levels"),
             "height": ("z", "z_reference"),
-            "vertical_method": ("plev",) if self.vertical_method == "log" else tuple(KINDS),
-            "extrapolate": ("plev",) if self.extrapolate == "ecmwf" else tuple(KINDS),
+            "vertical_method": ("plev", "levels") if self.vertical_method == "log" else LEVEL_KEYWORDS,
+            "extrapolate": ("plev",) if "ecmwf" in ways else LEVEL_KEYWORDS,
         }.items():
-            value = getattr(self, keyword)
-            if (self.levels and self.levels.name) not in goes_with and value is not None:
+            value = None if keyword == "extrapolate" and ways == ["none"] else getattr(self, keyword)
+            if (self.new_levels and self.new_levels.name) not in goes_with and value is not None:
+                shown = repr(value) if isinstance(value, str) else ""
                 raise RemapError(
-                    f"{keyword}={value!r} applies only with {'= or '.join(goes_with)}=. "
-                    "Pass such levels, or leave it out."
+                    f"{keyword}={shown} applies only with {'= or '.join(goes_with)}=. Pass such levels, or leave it out."
                 )
 
     @classmethod

@@ -1,7 +1,7 @@
 """Sources, a target and options, bound together. Every interface makes its plans here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,20 @@ from remapgpu.plan import targets
 from remapgpu.plan.build import Selection, build
 from remapgpu.plan.model import Plan
 from remapgpu.plan.options import Options
-from remapgpu.plan.targets import LabeledTarget
+from remapgpu.plan.targets import LabeledTarget, bands
 from remapgpu.weights import methods
 from remapgpu.weights.offline import MapFile, MapSource
 
 EVERYTHING = Selection()
 
+ANALYSES = ("zonal_mean", "global_mean", "levels_only")
+"""Keywords that take True, and ask for something else than a grid or points."""
+
+_MEANS: Mapping[str | None, Callable[..., LabeledTarget]] = {
+    "zonal_mean": bands.zonal_target,
+    "global_mean": bands.global_target,
+}
+# With no horizontal axes named, every column stays where it is, however many there are.
 _SINGLE_COLUMN = Horizontal((), (), SingleColumn())
 
 
@@ -39,13 +47,18 @@ class Request:
     where: Mapping[str, Any]
     """Those of the keywords that give the target, and were passed."""
     to_points: bool = False
+    analysis: str | None = None
+    """One of `ANALYSES`."""
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any], to_points: bool = False) -> "Request":
+        keywords, analysis = _with_analysis(keywords, to_points)
         about_target = targets.KEYWORDS if to_points else ("grid", *targets.KEYWORDS)
         where = {name: keywords[name] for name in about_target if keywords.get(name) is not None}
         options = Options.from_keywords({name: value for name, value in keywords.items() if name not in about_target})
-        return cls(options, where, to_points)
+        request = cls(options, where, to_points, analysis)
+        request._check_analysis()
+        return request
 
     def for_data(self, variables: Variables) -> "Planner":
         """Find the sources in the data, and the target that goes with them."""
@@ -53,7 +66,7 @@ class Request:
         offline = self._map_file()
         if isinstance(offline, MapFile):
             return Planner(self.options, _on_map(variables, offline.source), targets.map_target(offline))
-        if self._is_for_single_column(variables):
+        if self.analysis == "levels_only" or self._is_for_single_column(variables):
             return Planner(self.options, (_SINGLE_COLUMN,), LabeledTarget(SingleColumn(), (), {}))
         known = stated.read(self.options.source)
         find = maps.for_bare_weights if offline else sources.find
@@ -70,7 +83,9 @@ class Request:
 
     def _for_sources(self, horizontals: tuple[Horizontal, ...], bare: BareWeights | None) -> "Planner":
         source, *others = (each.source for each in horizontals)
-        if self.to_points:
+        if self.analysis in _MEANS:
+            target = _MEANS[self.analysis](source, **self.where)
+        elif self.to_points:
             target = targets.point_target(source, **self.where)
         else:
             target = targets.grid_target(source, others=others, **self.where)
@@ -89,9 +104,22 @@ class Request:
         for name in self._named_methods():
             methods.named(name, source)
 
+    def _check_analysis(self) -> None:
+        options = self.options
+        if self.analysis and options.weights is not None:
+            raise RemapError(f"A map file has its own target. Leave out either weights= or {self.analysis}=.")
+        if self.analysis != "levels_only":
+            return
+        if options.new_levels is None:
+            raise RemapError("No new levels were given. Pass plev=, z=, z_reference= or levels=.")
+        horizontal = {"source": options.source, "fraction": options.fraction or None, **self.where}
+        horizontal["method"] = None if options.method == "auto" else options.method
+        for name in (name for name, value in horizontal.items() if value is not None):
+            raise RemapError(f"{name}= is for the horizontal step, and only the levels are to change. Leave it out.")
+
     def _is_for_single_column(self, variables: Variables) -> bool:
         kind, named = self.options.hints.level_kind, self.options.hints.level_coordinate
-        if kind is None or self.where or self.to_points or self.options.source is not None:
+        if kind is None or self.analysis or self.where or self.to_points or self.options.source is not None:
             return False
         return variables.remembered(("single", kind, named), lambda: Vertical(variables, kind, named).is_single_column)
 
@@ -104,6 +132,8 @@ class Request:
                 "Use the names of its variables."
             )
         for keyword, name in self.options.named_variables():
+            if keyword in ("pressure", "height") and not isinstance(name, str):
+                raise RemapError(f"A Remapper serves many Datasets, so {keyword}= must name a variable that each holds.")
             if name not in variables and name != variables.name_of(LONE):
                 raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
 
@@ -159,6 +189,18 @@ class Planner:
 
         question = "plan", stated.token(horizontals), self.target.token, self.options.token, selection
         return variables.remembered(question, decide)
+
+
+def _with_analysis(keywords: Mapping[str, Any], to_points: bool) -> tuple[dict[str, Any], str | None]:
+    """The other keywords, with the defaults that the analysis has, and the analysis."""
+    asked = [name for name in ANALYSES if keywords.get(name)]
+    if len(asked) + to_points > 1:
+        raise RemapError(f"{asked[0]}= can't go with {asked[1] + '=' if asked[1:] else 'points'}. Choose one of them.")
+    others = {name: value for name, value in keywords.items() if name not in ANALYSES}
+    if asked and asked[0] in _MEANS:
+        # The mean temperature of the sea at 45N is wanted, though less than half of that band is sea.
+        others.setdefault("min_valid", 0.0)
+    return others, next(iter(asked), None)
 
 
 def _on_map(variables: Variables, source: MapSource) -> tuple[Horizontal, ...]:

@@ -26,8 +26,8 @@ class StepPlanner:
         self._schema, self._variables, self._recipes = schema, schema.variables, Recipes(target, options)
         self.fractions = FractionPlanner(schema, options.fraction)
         self.levels = None
-        if schema.vertical and options.levels:
-            self.levels = LevelPlanner(schema.variables, schema.vertical, options.levels, options)
+        if schema.vertical and options.new_levels:
+            self.levels = LevelPlanner(schema.variables, schema.vertical, options.new_levels, options)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -50,6 +50,9 @@ class StepPlanner:
             self.fractions.add_steps(field, fraction)
         elif key in self.fractions.fractions:
             self.fractions.add_own_step(field)
+        if field.recipe.method.reduces:
+            over = "longitude" if field.recipe.target.shape else "area"
+            field.recorded["cell_methods"] = f"{field.decoded.text('cell_methods')} {over}: mean".strip()
         return field
 
     def _kind_of_values(self, key: Hashable, fraction: Hashable | None) -> Values:
@@ -66,7 +69,7 @@ class StepPlanner:
         stays_whole = not packing.is_packed(stored.attrs) and dispatch.result_dtype(recipe, stored.dtype).kind != "f"
         decoded, decodes = (stored, False) if stays_whole else decoding(stored)
         operand = Operand(key, stored.dims, horizontal, decodes)
-        dims = operand.dims if horizontal.dims else (COLUMNS, *operand.dims)
+        dims = operand.dims if horizontal.dims else (*operand.dims, COLUMNS)
         sizes = stored.sizes | {COLUMNS: math.prod(horizontal.shape)}
         return Field(key, decoded, operand, recipe, {dim: sizes[dim] for dim in dims})
 

@@ -25,6 +25,9 @@ from remapgpu.steps.turning import Turning
 def can_turn(members: list[Field]) -> bool:
     """The nearest value and the same grid's are promised bit for bit, and on a plane east never turns."""
     east, north = members[0], members[-1]
+    if east.recipe.method.reduces:
+        # A zonal wind is the mean of the east component. As a vector it would cancel round the globe.
+        return False
     if any(each.recipe.method.picks or each.recipe.copies for each in members) or not east.recipe.target.on_sphere:
         return False
     if east.recipe.token != north.recipe.token:
@@ -32,6 +35,8 @@ def can_turn(members: list[Field]) -> bool:
             f"{east.key!r} and {north.key!r} are one vector, with the methods {east.recipe.method.name!r} and "
             f"{north.recipe.method.name!r}. Give both the same, or pass vectors=False."
         )
+    if east.recorded.get("remap_extrapolation") != north.recorded.get("remap_extrapolation"):
+        raise RemapError(f"{east.key!r} and {north.key!r} are one vector. Give both the same in extrapolate=.")
     if east.recorded.get("remap_fraction") != north.recorded.get("remap_fraction"):
         raise RemapError(
             f"{east.key!r} and {north.key!r} are one vector, but they aren't weighted by the same fraction. "

@@ -36,7 +36,9 @@ class LocateLevels:
         # These checks are skipped for CuPy arrays, because reading the values would stall the GPU.
         if is_on_host:
             if not self.search.rises:
-                checks.check_pressures(axis, *inputs)
+                checks.check_pressures(axis, *inputs[:4])
+            if self.search.slopes is not None:
+                checks.check_surface(inputs[4], self.search.targets, np.ones(1))
             checks.check_order(axis, inputs[0])
         is_one_column = is_on_host and all(each.size == each.shape[axis] for each in inputs)
         field, scale, offset, unit, *limits = (moved_to("cpu" if is_one_column else engine, each) for each in inputs)
@@ -55,12 +57,15 @@ class NewLevels:
     picks: bool = False
     """True for flags, which take the nearest level."""
     underground: ecmwf.Quantity | None = None
+    least_min_valid: float = 0.0
+    """A mean takes any share of valid data, but one valid level shouldn't therefore reach all the way to the next."""
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         places, *surface = auxiliaries
         if self.picks:
             places = module_of(places).rint(places).clip(0, arrays[0].shape[self.axis] - 1)
-        results = [columns.sample(each, places, self.axis, workspace.min_valid, workspace.empty) for each in arrays]
+        min_valid = workspace.min_valid or self.least_min_valid
+        results = [columns.sample(each, places, self.axis, min_valid, workspace.empty) for each in arrays]
         if self.underground:
             self.underground.fill(results[0], ecmwf.Ground.under(self.axis, *surface), self.axis)
         return results

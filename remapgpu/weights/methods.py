@@ -17,7 +17,7 @@ from remapgpu.grids.kinds.native import NativeTarget
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Rectilinear
-from remapgpu.weights import interpolation, latlon, nearest, offline
+from remapgpu.weights import bands, interpolation, latlon, nearest, offline
 from remapgpu.weights.conservative.build import require_cells
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.offline import MapSource
@@ -48,6 +48,8 @@ class Method:
     """It interpolates between columns, which a mesh of loose polygons gives no way to do."""
     fits_quadratics: bool = False
     """It needs the neighbours of each source cell, and the shape of each overlap as well as its area."""
+    reduces: bool = False
+    """Its targets are few, and each is a mean over a great part of the source."""
 
     def check(self, source: Source, target: Target) -> None:
         """Refuse a pair that the method can't serve. A Dask graph would find out only when it is computed."""
@@ -118,6 +120,7 @@ METHODS = {method.name: method for method in (BOUNDED, SPECTRAL, BILINEAR, NEARE
 # A map file and a single column bring their own methods.
 MAP_FILE = Method("map_file", offline.as_given, is_linear=True)
 MAP_NEAREST = Method("nearest", offline.heaviest_column, is_linear=True, keeps_range=True, picks=True)
+BAND_MEANS = Method("conservative", bands.build, is_linear=True, keeps_range=True, conserves=True, reduces=True)
 NO_METHOD = Method("none", _stay, is_linear=True, keeps_range=True)
 
 

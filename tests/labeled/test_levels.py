@@ -297,7 +297,7 @@ def test_cuda_keeps_the_intermediate_on_the_device(cupy, where, monkeypatch):
 
 @pytest.mark.parametrize("given", [["850hPa", "500 mb"], xr.DataArray([850, 500], attrs={"units": "hPa"})])
 def test_levels_with_units(given):
-    assert list(Options(plev=given).levels.values) == [85000, 50000]
+    assert list(Options(plev=given).new_levels.values) == [85000, 50000]
 
 
 @pytest.mark.parametrize("given", [[1000, 500], 1, ["850hPa", 500], xr.DataArray([1000.0, 700]), ["1000", "10"]])
@@ -307,8 +307,8 @@ def test_bare_levels_that_may_be_hectopascals_are_refused(given):
 
 
 def test_low_pressures_pass_with_units_or_beside_high_ones():
-    assert list(Options(plev=["850Pa", "5hPa"]).levels.values) == [850, 500]
-    assert list(Options(plev=[85000, 500]).levels.values) == [85000, 500]
+    assert list(Options(plev=["850Pa", "5hPa"]).new_levels.values) == [850, 500]
+    assert list(Options(plev=[85000, 500]).new_levels.values) == [85000, 500]
 
 
 @pytest.mark.parametrize(

@@ -40,12 +40,12 @@ def no_coordinates(variables: Variables) -> GridError:
     if variables.is_lone:
         return GridError(
             f"This DataArray has no coordinates along {dim!r}: lat and lon may have stayed behind as data "
-            'variables of its Dataset. Use ds.set_coords(["lat", "lon"])[name].remap.to_grid(), '
+            'variables of its Dataset. Use ds.remap.to_grid(vars=[name]) or ds.set_coords(["lat", "lon"])[name], '
             f"or {by_source}."
         )
     return GridError(
         f"The data has no coordinates along {dim!r}: no latitude and longitude were found. Keep them when "
-        f"you select variables, or {by_source}."
+        f"you select variables, as vars= does, or {by_source}."
     )
 
 

@@ -116,7 +116,7 @@ class Vertical:
         """True if the fields are one column, perhaps at many times."""
         variables = self._variables
         dims = {dim for each in variables.values() if not self.axes.isdisjoint(each.dims) for dim in each.dims}
-        others = (dims | self._horizontal_axes) - self.axes
+        others = (dims | self.horizontal_axes) - self.axes
         wide = (dim for dim in others if variables.sizes[dim] > 1 and not variables.is_time(dim))
         return bool(dims) and all(is_axis(dim, Axis.AUXILIARY) for dim in wide)
 
@@ -155,9 +155,10 @@ class Vertical:
         return Term(name, required_factor(units, quantity, repr(name)))
 
     @cached_property
-    def _horizontal_axes(self) -> set[Hashable]:
+    def horizontal_axes(self) -> set[Hashable]:
         variables = self._variables
-        located = [*coordinates.named(variables, Role.LATITUDE), *coordinates.on_plane(variables)]
+        located = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in coordinates.named(variables, role)]
+        located += coordinates.on_plane(variables)
         dims = {dim for name in located for dim in variables[name].dims if not variables.is_time(dim)}
         return dims | {dim for dim in variables.sizes if is_axis(dim, Axis.COLUMN, Axis.NODE)}
 
@@ -179,6 +180,10 @@ class Vertical:
     def _fields(self) -> Iterator[VerticalCoordinate]:
         """The coordinates that a variable holds in full."""
         usual = self._variables.with_role(*self._kind.roles)
+        if self._kind is PRESSURE:
+            # The "level" of a reanalysis says what it is in its long name alone.
+            labelled = sorted(self._declared_axes.intersection(self._variables), key=str)
+            usual += [dim for dim in labelled if self._is_said_to_be_pressure(dim)]
         for name in dict.fromkeys([self._named, *usual] if self._named in self._variables else usual):
             variable, axes = self._variables[name], self._level_axes_of(name)
             if name == self._named and (len(axes) != 1 or not variable.is_numeric):
@@ -198,6 +203,11 @@ class Vertical:
                 elif ground := self._ground_under(name, axes[0]):
                     yield VerticalCoordinate(axes[0], Term(name), scale, offset=ground, unit=Term())
 
+    def _is_said_to_be_pressure(self, dim: Hashable) -> bool:
+        axis = self._variables[dim]
+        is_named = re.fullmatch(r"(air[ _])?pressure([ _]levels?)?", axis.text("long_name").lower())
+        return bool(is_named and axis.is_numeric and stated(axis.text("units")))
+
     def _ground_under(self, name: Hashable, dim: Hashable) -> Term | None:
         columns = tuple(each for each in self._variables[name].dims if each != dim)
         heights = self._variables.with_role(Role.SURFACE_HEIGHT)
@@ -210,7 +220,7 @@ class Vertical:
         axes = [dim for dim in variables[name].dims if dim in self._declared_axes]
         if axes or (name != self._named and self._declared_axes):
             return axes
-        others = (dim for dim in variables[name].dims if dim not in self._horizontal_axes)
+        others = (dim for dim in variables[name].dims if dim not in self.horizontal_axes)
         return [dim for dim in others if not variables.is_time(dim) and variables.sizes[dim]]
 
     def coefficient_names(self, dim: Hashable) -> tuple[Hashable, ...]:
@@ -234,12 +244,13 @@ class Vertical:
                 for name in dict.fromkeys([formula.get("ps"), *variables.with_role(Role.SURFACE_PRESSURE), *dry]):
                     if name in variables and dim not in variables[name].dims:
                         surface = self.term(name, Quantity.PRESSURE)
-                        offset, unit = self._hybrid_offset(pair[0], formula, surface)
+                        offset, unit = self.hybrid_offset(dim, surface)
                         is_dry = unit != Term() and drymass.is_marked(variables, dim, name)
                         yield VerticalCoordinate(dim, surface, Term(pair[1]), offset, unit, is_dry)
 
-    def _hybrid_offset(self, a: Hashable, formula: dict[str, str], surface: Term) -> tuple[Term, Term]:
+    def hybrid_offset(self, dim: Hashable, surface: Term) -> tuple[Term, Term]:
         """The coefficient a, and P0. That is 1 where the coefficient is a pressure itself."""
+        a, formula = self.coefficient_names(dim)[0], self._formula(dim)
         units = stated(self._variables[a].text("units"))
         if units and factor(units, Quantity.PRESSURE):
             return self.term(a, Quantity.PRESSURE), Term()

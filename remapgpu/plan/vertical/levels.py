@@ -1,8 +1,11 @@
 """The levels that were asked for."""
 
+import os
 import re
 import reprlib
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,9 +14,11 @@ from numpy.typing import ArrayLike
 from remapgpu.discover.vertical.coordinates import KINDS, PRESSURE, LevelKind
 from remapgpu.discover.vertical.units import required_factor, stated
 from remapgpu.errors import RemapError
-from remapgpu.runtime import memory
+from remapgpu.plan.vertical import templates
+from remapgpu.runtime import cache, memory
 
 _WITH_UNITS = re.compile(r"(.*[\d.])\s*([A-Za-z]*)")
+_NUMBER_FIRST = re.compile(r"\s*[-+]?[\d.]+(e[-+]?\d+)?\s*[a-z]*\s*$", re.IGNORECASE)
 _ATTRIBUTES = {
     "plev": {"long_name": "pressure", "standard_name": "air_pressure", "units": "Pa", "positive": "down"},
     "z": {"long_name": "altitude", "standard_name": "altitude", "units": "m", "positive": "up"},
@@ -26,12 +31,20 @@ _MOST_HECTOPASCALS = 1100
 @dataclass(frozen=True, eq=False)
 class Levels:
     name: str
-    """The keyword, which is also the name of the new axis."""
+    """The keyword."""
     values: np.ndarray
     """In Pa or m, in the order given."""
+    hybrid: templates.Hybrid | None = None
+    """Another Dataset's levels. `values` is then only their fixed part, a P0."""
 
     @classmethod
-    def of(cls, name: str, given: ArrayLike) -> "Levels":
+    def of(cls, name: str, given: Any) -> "Levels":
+        if name == "levels":
+            hybrid = templates.hybrid_levels(given)
+            return cls(name, hybrid.fixed_part, hybrid)
+        is_word = isinstance(given, str) and not _NUMBER_FIRST.match(given)
+        if is_word or isinstance(given, os.PathLike | xr.Dataset) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
+            given = templates.fixed_levels(KINDS[name], given)
         values, are_bare = _in_si_units(name, given)
         if values.ndim != 1 or not values.size or not np.isfinite(values).all():
             raise RemapError(f"{name}= takes a flat list of one or more finite numbers, not {reprlib.repr(given)}.")
@@ -46,14 +59,27 @@ class Levels:
 
     @property
     def kind(self) -> LevelKind:
-        return KINDS[self.name]
+        return PRESSURE if self.hybrid else KINDS[self.name]
+
+    @property
+    def dim(self) -> Hashable:
+        """The new axis."""
+        return self.hybrid.dim if self.hybrid else self.name
+
+    @property
+    def token(self) -> str:
+        return cache.token(self.name, self.values, self.hybrid and self.hybrid.token)
 
     @property
     def are_pressures(self) -> bool:
         return self.kind is PRESSURE
 
-    def coordinate(self) -> xr.Variable:
-        return xr.Variable(self.name, self.values.copy(), _ATTRIBUTES[self.name] | {"axis": "Z"}, {"_FillValue": None})
+    def variables(self, surface_pressure: Hashable) -> dict[Hashable, xr.Variable]:
+        """What describes the levels in a result. `surface_pressure` is the name that hybrid levels refer to."""
+        if self.hybrid:
+            return self.hybrid.variables(surface_pressure)
+        attrs = _ATTRIBUTES[self.name] | {"axis": "Z"}
+        return {self.name: xr.Variable(self.name, self.values.copy(), attrs, {"_FillValue": None})}
 
 
 def _is_plain_numbers(given: ArrayLike) -> bool:

@@ -19,6 +19,8 @@ from remapgpu.plan.vertical.levels import Levels
 from remapgpu.steps.levels import LocateLevels, NewLevels
 from remapgpu.steps.vertical.columns import Search
 
+SURFACE_ATTRIBUTE = "remap_surface_pressure"
+
 
 @dataclass(frozen=True, eq=False)
 class Route:
@@ -33,6 +35,8 @@ class Route:
     limit_dim: Hashable
     """If the limit is a coordinate's first and last level, that coordinate's axis."""
     dry_mass: drymass.Rebuilt | drymass.Estimated | None
+    surface: Term | None
+    """The surface pressure, where the new levels are hybrid ones."""
 
 
 class Candidates(NamedTuple):
@@ -46,7 +50,7 @@ class Candidates(NamedTuple):
 class LevelPlanner:
     def __init__(self, variables: Variables, vertical: Vertical, levels: Levels, options: Options) -> None:
         self._variables, self._vertical, self._levels, self._options = variables, vertical, levels, options
-        self._routes: dict[Dims, Route] = {}
+        self._routes: dict[tuple[Dims, str | None], Route] = {}
         self._inputs: dict[tuple[Hashable, ...], tuple[Auxiliary, ...]] = {}
         self._searches: dict[tuple[Hashable, ...], Derived] = {}
         self.warnings: dict[str, None] = {}
@@ -67,7 +71,8 @@ class LevelPlanner:
             raise RemapError(f"{name!r} holds {stored.dtype}, which can't be put on new levels. Drop it first.")
         route = self._route(field.key, dim)
         inputs = self._search_inputs(route, dim, horizontal)
-        is_ecmwf = self._options.extrapolate == "ecmwf"
+        extrapolate = self._options.extrapolation_of(self._variables.name_of(field.key))
+        is_ecmwf = extrapolate == "ecmwf"
         below = underground.find(self._variables, self._vertical, field.key) if is_ecmwf else None
         ground = self._ground(below, dim, horizontal) if below else ()
         quantity = below.quantity(self._levels, self.level_axis(below.temperature) != dim) if below else None
@@ -80,15 +85,20 @@ class LevelPlanner:
         method = route.search.method if stored.is_continuous else "nearest"
         step = NewLevels(
             axis=field.dims.index(dim),
-            description=f"{dim} to {self._levels.name} ({method})",
+            description=f"{dim} to {self._levels.dim} ({method})",
             picks=not stored.is_continuous,
             underground=quantity,
+            least_min_valid=Options.min_valid if field.recipe.method.reduces else 0.0,
         )
         field.before.append(PlannedStep(step, (self._places(route, inputs, field.dims, dim), *ground)))
         field.whole_dims.add(dim)
-        field.new_axes[dim] = NewAxis(self._levels.name, len(self._levels.values))
+        field.new_axes[dim] = NewAxis(self._levels.dim, len(self._levels.values))
         field.recorded["remap_vertical_method"] = method
         field.may_gain_gaps = True
+        if extrapolate:
+            field.recorded["remap_extrapolation"] = extrapolate
+        if route.surface:
+            field.recorded[SURFACE_ATTRIBUTE] = str(route.surface.name)
         if route.dry_mass:
             field.recorded[drymass.ATTRIBUTE] = route.dry_mass.record
         if isinstance(route.dry_mass, drymass.Estimated):
@@ -97,7 +107,7 @@ class LevelPlanner:
     def _places(self, route: Route, inputs: tuple[Auxiliary, ...], field_dims: Dims, dim: Hashable) -> Derived:
         used = {dim, COLUMNS}.union(*(each.dims for each in inputs))
         dims = tuple(each for each in field_dims if each in used)
-        if (key := (inputs, dims)) not in self._searches:
+        if (key := (inputs, dims, route.search.token)) not in self._searches:
             self._searches[key] = Derived(
                 derivation=LocateLevels(route.search, dims.index(dim)),
                 inputs=inputs,
@@ -108,10 +118,12 @@ class LevelPlanner:
         return self._searches[key]
 
     def _search_inputs(self, route: Route, dim: Hashable, horizontal: Horizontal) -> tuple[Auxiliary, ...]:
-        key = dim, horizontal, route.coordinate, route.limit, route.dry_mass and route.dry_mass.record
+        key = dim, horizontal, route.coordinate, route.limit, route.surface, route.dry_mass and route.dry_mass.record
         if key not in self._inputs:
             stride = -1 if route.is_reversed else 1
             inputs = self._coordinate_terms(route, dim, horizontal, stride)
+            if route.surface:
+                inputs.append(self._operand(route.surface, horizontal, dim))
             if route.limit:
                 inputs.append(self._operand(route.limit, horizontal, dim, self._ends(route.limit_dim)))
             self._inputs[key] = tuple(inputs)
@@ -158,10 +170,10 @@ class LevelPlanner:
         return operand
 
     def _route(self, key: Hashable, dim: Hashable) -> Route:
-        dims = self._variables[key].dims
-        if dims not in self._routes:
-            self._routes[dims] = self._find_route(self._variables.name_of(key), dims, dim)
-        return self._routes[dims]
+        name, dims = self._variables.name_of(key), self._variables[key].dims
+        if (alike := (dims, self._options.extrapolation_of(name))) not in self._routes:
+            self._routes[alike] = self._find_route(name, dims, dim)
+        return self._routes[alike]
 
     def _find_route(self, name: Hashable, dims: Dims, dim: Hashable) -> Route:
         fitting, rises = self._vertical.coordinates_for(dims), not self._levels.are_pressures
@@ -180,7 +192,7 @@ class LevelPlanner:
                     "no phis to add to it. Keep phis or z_mid, or pass z_reference= for heights above the surface."
                 )
             raise RemapError(
-                f"{kind.keyword}= needs the {kind.words} of {name!r} along {dim!r}, such as {kind.examples}, and the "
+                f"{self._levels.name}= needs the {kind.words} of {name!r} along {dim!r}, such as {kind.examples}, and the "
                 f"data has none on that grid. Remap a Dataset that holds it, name it with {kind.naming_keyword}=, or "
                 "drop the variable."
             )
@@ -191,11 +203,24 @@ class LevelPlanner:
             limit = self._vertical.surface(Role.SURFACE_HEIGHT, dims)
         elif rises and self._variables.has_role(coordinate.field.name, Role.HEIGHT_ABOVE_SURFACE):
             limit = ZERO
-        extrapolate = "nearest" if self._options.extrapolate == "ecmwf" else self._options.extrapolate
-        search = Search(self._levels.values, rises, method, extrapolate, staggered=coordinate is found.centres)
+        extrapolate, hybrid = self._options.extrapolation_of(name), self._levels.hybrid
+        search = Search(
+            targets=self._levels.values,
+            rises=rises,
+            method=method,
+            extrapolate="nearest" if extrapolate == "ecmwf" else extrapolate,
+            staggered=coordinate is found.centres,
+            slopes=hybrid.slopes if hybrid else None,
+        )
+        surface = self._vertical.surface(Role.SURFACE_PRESSURE, dims) if hybrid else None
+        if hybrid and not surface:
+            raise RemapError(
+                f"levels= needs the surface pressure under {name!r}, such as PS or sp, and the data has none on that "
+                "grid. Keep it beside the fields, or pass it as pressure=."
+            )
         orders = self._vertical.orders
         dry_mass = drymass.plan(self._variables, self._vertical, coordinate, dims) if coordinate.is_dry else None
-        return Route(search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim, dry_mass)
+        return Route(search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim, dry_mass, surface)
 
     def _are_faces(self, faces: Hashable, centres: Hashable) -> bool:
         outer, inner = self._vertical.orders[faces], self._vertical.orders[centres]

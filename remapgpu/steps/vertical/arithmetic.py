@@ -9,7 +9,7 @@ from remapgpu.engines import ops
 from remapgpu.engines.ops import where
 from remapgpu.runtime.jit import helper
 
-LOG, STAGGERED, CELLS, HOLD, EXTEND, HAS_GROUND, HAS_LID = (1 << bit for bit in range(7))
+LOG, STAGGERED, CELLS, HOLD, EXTEND, HAS_GROUND, HAS_LID, HYBRID = (1 << bit for bit in range(8))
 """The flags of a search. `Search` says what they mean."""
 
 # A target this share of a layer beyond the end of a column is on its end: single precision can't tell.
@@ -95,6 +95,7 @@ def locate_column(
     """Walk up one column and up the targets together, writing the place of target n to level `slots[n]`.
 
     The coordinate is offset + scale * field. It falls with height, as the targets do: heights come negated.
+    After the targets come their slopes, which for hybrid ones are multiplied by the surface pressure.
     """
     terms = _column(operands[0], index), _column(operands[1], index), _column(operands[2], index)
     limits = _column(operands[3], index)
@@ -112,7 +113,8 @@ def locate_column(
     extends = flags & EXTEND != 0 and last - first == n_levels - 1
 
     least = below = _coordinate(terms, bottom, fills)
-    n, target, has_gap = 0, targets[0], False
+    surface = _at(limits, 0) if flags & HYBRID else 0.0
+    n, target, has_gap = 0, targets[0] + targets[n_targets] * surface, not ops.is_ordinary(surface, fills)
     for layer in range(max(layers, 1)):
         value = _coordinate(terms, bottom + up * min(layer + 1, last - first), fills)
         has_gap |= math.isnan(value)
@@ -131,7 +133,7 @@ def locate_column(
                 height = math.nan
             places[np.uint64(start + slots[np.uint64(n)] * stride)] = origin + up * height - inset
             n += 1
-            target = targets[np.uint64(n)] if n < n_targets else math.nan
+            target = targets[np.uint64(n)] + targets[np.uint64(n_targets + n)] * surface if n < n_targets else math.nan
         below = above
     if has_gap:
         for n in range(n_targets):

@@ -40,10 +40,10 @@ def check_pressures(axis: int, field: np.ndarray, b: np.ndarray, a: np.ndarray, 
             "and then subtract."
         )
     if field.shape[axis] == 1 and b.any() and a.any():
-        _check_surface(field, a, p0)
+        check_surface(field, a, p0)
 
 
-def _check_surface(surface: np.ndarray, a: np.ndarray, p0: np.ndarray) -> None:
+def check_surface(surface: np.ndarray, a: np.ndarray, p0: np.ndarray) -> None:
     # The longest axis is the horizontal one, so a time that was joined in other units shows too.
     peaks = np.where(surface < ops.LEAST_FILL, surface, np.float32(0)).max(int(np.argmax(surface.shape)))
     least_peak, highest = float(np.min(peaks, initial=np.inf, where=peaks > 0)), float(peaks.max())

@@ -15,6 +15,8 @@ from remapgpu.engines.arrays import empty_in_order, is_on_device, memory_order, 
 from remapgpu.runtime import cache
 from remapgpu.steps.vertical import arithmetic, cpu, layout
 
+_USUAL_SURFACE_PRESSURE = 1e5
+
 
 class Coordinate(NamedTuple):
     """Pressure or height, as `offset + scale * field`, so that hybrid pressure is never stored.
@@ -26,7 +28,10 @@ class Coordinate(NamedTuple):
     offset: Any
     scale: Any
     limits: Any = None
-    """Where the ground is, or the ground and the lid in either order, along the level axis."""
+    """Where the ground is, or the ground and the lid in either order, along the level axis.
+
+    For hybrid targets, it is the surface pressure that they follow.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +45,12 @@ class Search:
     """None, "nearest" or "linear". None holds the outer value as far as the limits, and then gives NaN."""
     staggered: bool = False
     """Whether the fields lie halfway between the coordinate's levels, and on its first and last."""
+    slopes: np.ndarray | None = None
+    """With these, a target lies at `targets` + `slopes` times its column's surface pressure."""
 
     @cached_property
     def token(self) -> str:
-        return cache.token(self.targets, self.rises, self.method, self.extrapolate, self.staggered)
+        return cache.token(self.targets, self.rises, self.method, self.extrapolate, self.staggered, self.slopes)
 
     def flags(self, n_limits: int) -> int:
         chosen = {
@@ -52,6 +59,7 @@ class Search:
             arithmetic.STAGGERED: self.staggered,
             arithmetic.HOLD: self.extrapolate == "nearest",
             arithmetic.EXTEND: self.extrapolate == "linear",
+            arithmetic.HYBRID: self.slopes is not None,
             arithmetic.HAS_GROUND: n_limits > 0,
             arithmetic.HAS_LID: n_limits > 1,
         }
@@ -67,10 +75,11 @@ def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
     columns = np.broadcast_shapes(*(_with_length(each.shape, axis, 1) for each in inputs))
     places = xp.empty(_with_length(columns, axis, len(search.targets)), "f8")
     if places.size:
-        slots = np.argsort(-sign * search.targets)
-        targets = xp.asarray(sign * search.targets[slots]), xp.asarray(slots)
+        slopes = np.zeros(len(search.targets)) if search.slopes is None else search.slopes
+        slots = np.argsort(-sign * (search.targets + slopes * _USUAL_SURFACE_PRESSURE))
+        targets = xp.asarray(np.append(sign * search.targets[slots], slopes[slots])), xp.asarray(slots)
         n_levels = max(each.shape[axis] for each in inputs[:3])
-        flags = search.flags(0 if coordinate.limits is None else limits.shape[axis])
+        flags = search.flags(0 if coordinate.limits is None or search.slopes is not None else limits.shape[axis])
         operands = [layout.operand(each, axis) for each in (*inputs, places)]
         for shape, parts in layout.folded(columns, [n for n, length in enumerate(columns) if length > 1], operands):
             _engine(field).locate(shape, parts, n_levels, *targets, flags)

@@ -59,7 +59,7 @@ def _locator(dtype: str) -> Callable[..., None]:
     ) -> None:
         for column in range(first, end):
             index = arithmetic.unravelled(column, shape)
-            arithmetic.locate_column(index, operands, n_levels, len(targets), targets, slots, flags, fills)
+            arithmetic.locate_column(index, operands, n_levels, len(slots), targets, slots, flags, fills)
 
     return kernel(locate, dtype)
 

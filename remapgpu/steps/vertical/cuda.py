@@ -20,7 +20,7 @@ def locate(shape: tuple[int, ...], operands: Any, n_levels: int, targets: Any, s
     geometry = cupy.asarray(np.array([(*shape, math.prod(shape)), *(steps for _, steps in operands)], np.int64))
     arrays = [flat for flat, _ in operands]
     _locator(arrays[0].dtype.name).launch(
-        -(-math.prod(shape) // _THREADS), geometry, *arrays, n_levels, len(targets), targets, slots, flags
+        -(-math.prod(shape) // _THREADS), geometry, *arrays, n_levels, len(slots), targets, slots, flags
     )
 
 

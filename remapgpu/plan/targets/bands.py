@@ -1,0 +1,73 @@
+"""The targets of `zonal_mean` and `global_mean`, with their coordinates."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from remapgpu.discover.variables import Variables
+from remapgpu.errors import RemapError
+from remapgpu.grids.kinds.bands import Bands
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.protocols import Source
+from remapgpu.grids.targets import Rectilinear
+from remapgpu.plan.targets import choice
+from remapgpu.plan.targets.labeled import LabeledTarget, described
+
+NO_MEAN = "it holds categories, text or dates, which have no mean"
+
+
+@dataclass(frozen=True, eq=False)
+class LabeledBands(LabeledTarget):
+    target: Bands
+
+    def cell_variables(self, bounds_dim: Hashable) -> dict[Hashable, xr.Variable]:
+        cells: dict[Hashable, xr.Variable] = {}
+        if bands := self.target.cells:
+            cells[f"{next(iter(self.labels))}_bnds"] = described("bounds", (*self.dims, bounds_dim), bands.lat_bounds)
+            cells["gw"] = described("gw", self.dims, bands.latitude_weights())
+        return cells | ({"area": described("area", self.dims, self.target.areas())} if self.target.on_sphere else {})
+
+    def __str__(self) -> str:
+        return f"{self.target.shape[0]} bands of latitude" if self.dims else "the mean over the whole source"
+
+
+def global_target(source: Source, **where: Any) -> LabeledBands:
+    for name in where:
+        raise RemapError(f"A global mean has no target. Leave out {name}=, or mask the data to a region first.")
+    if (areas := source.areas()) is None:
+        raise RemapError(f"A mean needs the area of each column, and those of {source.name} aren't known.")
+    return LabeledBands(Bands(None, source.on_sphere, float(areas.sum())), (), {})
+
+
+def zonal_target(source: Source, grid: Any = None, lat: Any = None, **others: Any) -> LabeledBands:
+    """The rows of the grid that `to_grid` would give."""
+    if not source.on_sphere:
+        raise RemapError(f"{source.name} is a plane, which has no latitudes. For its mean, use the global mean.")
+    for name in others:
+        raise RemapError(f"A zonal mean goes all round the globe. Leave out {name}=, or mask the data first.")
+    if grid is not None and np.ndim(grid) == 1 and isinstance(grid, np.ndarray | xr.DataArray):
+        grid, lat = (None, grid) if lat is None else (grid, lat)
+    if grid is None and lat is None and isinstance(source, LatLon):
+        grid = source
+    lon = None if lat is None else np.arange(0.0, 360, 10)
+    like = choice.grid_target(source, grid, lat=lat, lon=lon).without_doubtful_cells()
+    if not isinstance(rows := like.target, Rectilinear):
+        raise RemapError("A zonal mean takes its bands from a lat-lon grid. Pass degrees, such as 2, or lat=.")
+    bounds = rows.lat_bounds
+    if bounds is None:
+        # Latitudes that are far apart, or alone, mean those circles and not the wide bands between them.
+        bounds = np.clip(rows.lat[:, None] + [-source.spacing / 2, source.spacing / 2], -90, 90)
+    label = next(iter(like.labels))
+    return LabeledBands(Bands.between(rows.lat, bounds), like.dims[:1], {label: like.labels[label]})
+
+
+def without_a_mean(variables: Variables, fields: Iterable[Hashable]) -> list[Hashable]:
+    """Other whole numbers have one: that of a mask is a share of the area."""
+    return [
+        key
+        for key in fields
+        if variables[key].dtype.kind not in "fiub" or variables[key].attrs.keys() & {"flag_values", "flag_masks"}
+    ]

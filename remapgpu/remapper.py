@@ -119,8 +119,8 @@ class Remapper:
         """
         if self._options.new_levels:
             raise RemapError(
-                f"This Remapper has {self._options.new_levels.name}=, but a bare array doesn't say where its levels are. "
-                "Call the Remapper on a Dataset, or build one without levels."
+                f"This Remapper has {self._options.new_levels.name}=, but a bare array doesn't say where its levels "
+                "are. Call the Remapper on a Dataset, or build one without levels."
             )
         if self._options.fraction:
             raise RemapError("This Remapper has fraction=, which a bare array doesn't hold. Call it on a Dataset.")

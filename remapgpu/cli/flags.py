@@ -112,14 +112,20 @@ OPTIONS = {
     ),
     "min_valid": Flag("SHARE", "The share of a target that must be valid: 0.5 by default, and 0 for means.", float),
     "backend": Flag("NAME", "auto (the default), cpu or cuda."),
-    "plev": Flag(f"{_LIST}|SET|FILE", "Target pressures, in Pa, or with units: 850hPa,500hPa; or plev19, plev8, plev39 or era5.", _levels),
+    "plev": Flag(
+        f"{_LIST}|SET|FILE",
+        "Target pressures, in Pa, or with units: 850hPa,500hPa; or plev19, plev8, plev39 or era5.",
+        _levels,
+    ),
     "z": Flag(_LIST, "Target altitudes, in m, or with units: 2km.", _levels),
     "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _levels),
     "levels": Flag("FILE", "Go to this file's hybrid levels, with the source's surface pressure."),
     "pressure": Flag("NAME|FILE", "The variable that holds the source's pressure, or a file with that or PS."),
     "height": Flag("NAME|FILE", "The variable that holds the source's altitude, or a file with it."),
     "vertical_method": Flag("NAME", "log (the default for pressure), linear (for heights) or cell."),
-    "extrapolate": Flag("NAME|FIELD=NAME,...", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate),
+    "extrapolate": Flag(
+        "NAME|FIELD=NAME,...", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate
+    ),
 }
 
 
@@ -134,7 +140,10 @@ def taking(flags: dict[str, Flag]) -> Callable[[Command], Command]:
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=None,
-                annotation=Annotated[bool | None if flag.is_switch else str | None, typer.Option(_spelt(name), metavar=flag.form or None, help=flag.help)],
+                annotation=Annotated[
+                    bool | None if flag.is_switch else str | None,
+                    typer.Option(_spelt(name), metavar=flag.form or None, help=flag.help),
+                ],
             )
             for name, flag in flags.items()
         ]

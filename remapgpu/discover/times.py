@@ -50,7 +50,8 @@ def seconds(times: xr.Variable, like: xr.Variable) -> np.ndarray:
 def as_datetimes(values: np.ndarray) -> np.ndarray:
     """From ISO 8601 text or Python's dates. Those with a time zone become UTC."""
     if values.dtype == object:
-        values = np.where(xr.DataArray(values).isnull().values, None, values)
+        values = values.copy()
+        values[xr.DataArray(values).isnull().values] = None
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "no explicit representation of timezones")

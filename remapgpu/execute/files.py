@@ -96,7 +96,7 @@ class FileJob:
             shape=output.shape,
             dtype=encoding.dtype,
             attrs=encoding.attrs,
-            filters=source.filters,
+            filters=source.filters if output.dims else {},
             chunks=_chunk_shape(output, slab_lengths, chunk_size),
             user_type=source.user_type if encoding.dtype == source.dtype else None,
         )

@@ -63,7 +63,11 @@ class _Builder:
         has_columns = bool(self._schema.horizontals[0].dims)
         if is_selective and not has_columns:
             dropped |= dict.fromkeys(self._unchosen_surfaces(others, fields), _NOT_WANTED)
-        copied = {key: "it has no horizontal axis" if has_columns else "it has no levels" for key in others if key not in dropped}
+        copied = {
+            key: "it has no horizontal axis" if has_columns else "it has no levels"
+            for key in others
+            if key not in dropped
+        }
         copied |= dict.fromkeys(unplaced, "no grid is known along its horizontal axis")
         left = [leftovers.report(variables, unplaced) + _LEFT_AS_THEY_WERE] if unplaced else []
         # A profile with no horizontal axis comes through, and keeps its levels' labels.

@@ -133,7 +133,8 @@ class Options:
             if (self.new_levels and self.new_levels.name) not in goes_with and value is not None:
                 shown = repr(value) if isinstance(value, str) else ""
                 raise RemapError(
-                    f"{keyword}={shown} applies only with {'= or '.join(goes_with)}=. Pass such levels, or leave it out."
+                    f"{keyword}={shown} applies only with {'= or '.join(goes_with)}=. "
+                    "Pass such levels, or leave it out."
                 )
 
     @classmethod

@@ -84,7 +84,7 @@ class Request:
     def _for_sources(self, horizontals: tuple[Horizontal, ...], bare: BareWeights | None) -> "Planner":
         source, *others = (each.source for each in horizontals)
         if self.analysis in _MEANS:
-            target = _MEANS[self.analysis](source, **self.where)
+            target = _MEANS[self.analysis](horizontals[0], **self.where)
         elif self.to_points:
             target = targets.point_target(source, **self.where)
         else:
@@ -133,7 +133,9 @@ class Request:
             )
         for keyword, name in self.options.named_variables():
             if keyword in ("pressure", "height") and not isinstance(name, str):
-                raise RemapError(f"A Remapper serves many Datasets, so {keyword}= must name a variable that each holds.")
+                raise RemapError(
+                    f"A Remapper serves many Datasets, so {keyword}= must name a variable that each holds."
+                )
             if name not in variables and name != variables.name_of(LONE):
                 raise RemapError(f"{keyword}= names {name!r}, which the data doesn't hold. Check the name.")
 

@@ -25,7 +25,7 @@ def hybrid():
 
 
 def pressure(data, surface="PS"):
-    return (data["hyam"] * data["P0"] + data["hybm"] * data[surface]).drop_attrs()
+    return (data["hyam"] * data["P0"] + data["hybm"] * data[surface]).drop_attrs(deep=False)
 
 
 def assert_exact(field):
@@ -66,7 +66,9 @@ def test_levels_and_then_a_grid_are_both_at_once():
     xr.testing.assert_allclose(alone.remap.to_grid(30)["U"], data.remap.to_grid(30, plev=PLEV)["U"])
 
 
-@pytest.mark.parametrize(("name", "count", "top"), [("plev8", 8, 1e3), ("plev19", 19, 100), ("plev39", 39, 3), ("era5", 37, 100)])
+@pytest.mark.parametrize(
+    ("name", "count", "top"), [("plev8", 8, 1e3), ("plev19", 19, 100), ("plev39", 39, 3), ("era5", 37, 100)]
+)
 def test_named_sets(name, count, top):
     levels = hybrid().remap.to_levels(plev=name)["plev"].values
     assert (len(levels), levels[0], levels[-1]) == (count, 1e5, top) and (np.diff(levels) < 0).all()
@@ -102,8 +104,19 @@ def test_a_pressure_that_is_a_dataarray():
 def test_the_surface_pressure_may_be_in_another_file(tmp_path):
     data = hybrid()
     data.drop_vars("PS").isel(time=[1]).to_netcdf(tmp_path / "in.nc")
-    data[["PS"]].assign_coords(time=("time", [24.0, 48, 72], {"units": "hours since 1999-12-31"})).to_netcdf(tmp_path / "ps.nc")
-    command(tmp_path / "in.nc", "-o", tmp_path / "out.nc", "--levels-only", "--plev", "700hPa,300hPa", "--pressure", tmp_path / "ps.nc")
+    data[["PS"]].assign_coords(time=("time", [24.0, 48, 72], {"units": "hours since 1999-12-31"})).to_netcdf(
+        tmp_path / "ps.nc"
+    )
+    command(
+        tmp_path / "in.nc",
+        "-o",
+        tmp_path / "out.nc",
+        "--levels-only",
+        "--plev",
+        "700hPa,300hPa",
+        "--pressure",
+        tmp_path / "ps.nc",
+    )
     result = xr.load_dataset(tmp_path / "out.nc")
     assert_exact(result["X"])
     assert set(result) == {"X"}
@@ -114,7 +127,8 @@ def reanalysis():
     data = xr.Dataset(coords={"latitude": np.arange(90.0, -91, -15), "longitude": np.arange(0.0, 360, 15)})
     data.coords["pressure_level"] = "pressure_level", levels, {"units": "hPa"}
     data["sp"] = ("valid_time", "latitude", "longitude"), 96000 + 500 * noise(2, 13, 24), {"units": "Pa"}
-    data["p_itself"] = (100 * data["pressure_level"] + 0 * data["sp"]).drop_attrs().transpose("valid_time", ...)
+    field = 100 * data["pressure_level"] + 0 * data["sp"]
+    data["p_itself"] = field.drop_attrs(deep=False).transpose("valid_time", ...)
     return data
 
 

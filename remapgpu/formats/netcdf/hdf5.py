@@ -148,7 +148,8 @@ def create(path: Path, groups: list[Group], data_model: str) -> Iterator[Sinks]:
 
 def _can_write_directly(variable: Stored) -> bool:
     plain = variable.filters.get("compression") in (None, "zlib") and not variable.filters.get("fletcher32")
-    return plain and variable.dtype.kind in "fiu"
+    # A single number has no chunks.
+    return plain and variable.dtype.kind in "fiu" and bool(variable.dims)
 
 
 def _is_plain_copy(variable: Stored, unlimited: set[str]) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
 from remapgpu.grids.kinds.bands import Bands
 from remapgpu.grids.kinds.latlon import LatLon
-from remapgpu.grids.protocols import Source
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.plan.targets import choice
 from remapgpu.plan.targets.labeled import LabeledTarget, described
@@ -34,7 +34,8 @@ class LabeledBands(LabeledTarget):
         return f"{self.target.shape[0]} bands of latitude" if self.dims else "the mean over the whole source"
 
 
-def global_target(source: Source, **where: Any) -> LabeledBands:
+def global_target(horizontal: Horizontal, **where: Any) -> LabeledBands:
+    source = horizontal.source
     for name in where:
         raise RemapError(f"A global mean has no target. Leave out {name}=, or mask the data to a region first.")
     if (areas := source.areas()) is None:
@@ -42,16 +43,17 @@ def global_target(source: Source, **where: Any) -> LabeledBands:
     return LabeledBands(Bands(None, source.on_sphere, float(areas.sum())), (), {})
 
 
-def zonal_target(source: Source, grid: Any = None, lat: Any = None, **others: Any) -> LabeledBands:
+def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **others: Any) -> LabeledBands:
     """The rows of the grid that `to_grid` would give."""
+    source, own_name = horizontal.source, None
     if not source.on_sphere:
         raise RemapError(f"{source.name} is a plane, which has no latitudes. For its mean, use the global mean.")
     for name in others:
         raise RemapError(f"A zonal mean goes all round the globe. Leave out {name}=, or mask the data first.")
-    if grid is not None and np.ndim(grid) == 1 and isinstance(grid, np.ndarray | xr.DataArray):
-        grid, lat = (None, grid) if lat is None else (grid, lat)
+    if lat is None and isinstance(grid, np.ndarray | xr.DataArray) and grid.ndim == 1:
+        grid, lat = None, grid
     if grid is None and lat is None and isinstance(source, LatLon):
-        grid = source
+        grid, own_name = source, horizontal.dims[0]
     lon = None if lat is None else np.arange(0.0, 360, 10)
     like = choice.grid_target(source, grid, lat=lat, lon=lon).without_doubtful_cells()
     if not isinstance(rows := like.target, Rectilinear):
@@ -61,7 +63,9 @@ def zonal_target(source: Source, grid: Any = None, lat: Any = None, **others: An
         # Latitudes that are far apart, or alone, mean those circles and not the wide bands between them.
         bounds = np.clip(rows.lat[:, None] + [-source.spacing / 2, source.spacing / 2], -90, 90)
     label = next(iter(like.labels))
-    return LabeledBands(Bands.between(rows.lat, bounds), like.dims[:1], {label: like.labels[label]})
+    dim, stated = own_name or like.dims[0], like.labels[label]
+    coordinate = xr.Variable(dim, rows.lat, stated.attrs, stated.encoding)
+    return LabeledBands(Bands.between(rows.lat, bounds), (dim,), {own_name or label: coordinate})
 
 
 def without_a_mean(variables: Variables, fields: Iterable[Hashable]) -> list[Hashable]:

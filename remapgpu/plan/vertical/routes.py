@@ -192,9 +192,9 @@ class LevelPlanner:
                     "no phis to add to it. Keep phis or z_mid, or pass z_reference= for heights above the surface."
                 )
             raise RemapError(
-                f"{self._levels.name}= needs the {kind.words} of {name!r} along {dim!r}, such as {kind.examples}, and the "
-                f"data has none on that grid. Remap a Dataset that holds it, name it with {kind.naming_keyword}=, or "
-                "drop the variable."
+                f"{self._levels.name}= needs the {kind.words} of {name!r} along {dim!r}, such as {kind.examples}, "
+                f"and the data has none on that grid. Remap a Dataset that holds it, with vars= to choose fields; pass "
+                f"it as {kind.naming_keyword}=; or drop the variable."
             )
         limit, limit_dim = None, None
         if found.faces and rises and found.faces.offset == ZERO:
@@ -220,7 +220,9 @@ class LevelPlanner:
             )
         orders = self._vertical.orders
         dry_mass = drymass.plan(self._variables, self._vertical, coordinate, dims) if coordinate.is_dry else None
-        return Route(search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim, dry_mass, surface)
+        return Route(
+            search, coordinate, orders[dim].opposes(orders[coordinate.dim]), limit, limit_dim, dry_mass, surface
+        )
 
     def _are_faces(self, faces: Hashable, centres: Hashable) -> bool:
         outer, inner = self._vertical.orders[faces], self._vertical.orders[centres]

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from remapgpu import grids
-from remapgpu.accessor import global_mean, to_grid, to_levels, to_points, zonal_mean
+from remapgpu.accessor import global_mean, plot, to_grid, to_levels, to_points, zonal_mean
 from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
@@ -24,6 +24,7 @@ __all__ = [
     "convert",
     "global_mean",
     "grids",
+    "plot",
     "sample_dataset",
     "to_grid",
     "to_levels",

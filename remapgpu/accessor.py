@@ -17,11 +17,11 @@ def to_grid(data: Labeled, grid: Any = None, **keywords: Any) -> Labeled:
     return calls.remapped(data, {"grid": grid, **keywords}, to_points=False)
 
 
-def to_points(data: Labeled, **keywords: Any) -> Labeled:
+def to_points(data: Labeled, track: Any = None, **keywords: Any) -> Labeled:
     """`data.remap.to_points(...)` as a function."""
     from remapgpu import calls
 
-    return calls.remapped(data, keywords, to_points=True)
+    return calls.remapped(data, {"track": track, **keywords}, to_points=True)
 
 
 def zonal_mean(data: Labeled, grid: Any = None, **keywords: Any) -> Labeled:
@@ -37,6 +37,13 @@ def global_mean(data: Labeled, **keywords: Any) -> Labeled:
 def to_levels(data: Labeled, **keywords: Any) -> Labeled:
     """`data.remap.to_levels(...)` as a function."""
     return to_grid(data, levels_only=True, **keywords)
+
+
+def plot(data: xr.Dataset | xr.DataArray, name: Any = None, **keywords: Any) -> Any:
+    """`data.remap.plot(...)` as a function."""
+    from remapgpu import plotting
+
+    return plotting.plot(data, name, keywords)
 
 
 @xr.register_dataset_accessor("remap")
@@ -116,11 +123,16 @@ class RemapAccessor(Generic[Labeled]):
         """
         return to_grid(self._data, grid, **keywords)
 
-    def to_points(self, **keywords: Any) -> Labeled:
+    def to_points(self, track: Any = None, **keywords: Any) -> Labeled:
         """Remap to stations, a track or a curvilinear grid.
 
         Parameters
         ----------
+        track : Dataset, DataFrame or path, optional
+            A table with lat and lon, whose names and labels the result keeps. Where it has time, plev or z, each
+            point is sampled at its own. A point with a missing position, or outside the data's times, gives NaN.
+        time : array_like, optional
+            Each point's own time, beside `lat` and `lon`. A `plev` or `z` along the points' axis is their own too.
         lat, lon : array_like or DataArray
             The points, in degrees. DataArrays lend their axes and coordinates to the result;
             plain 1-D input gives the axis "point".
@@ -132,9 +144,10 @@ class RemapAccessor(Generic[Labeled]):
         Examples
         --------
         >>> ds.remap.to_points(lat=[51.5, 40.7], lon=[-0.1, -74.0])
+        >>> ds.remap.to_points(stations)
         >>> ds.remap.to_points(lat=stations.lat, lon=stations.lon, plev=[85000, 50000])
         """
-        return to_points(self._data, **keywords)
+        return to_points(self._data, track, **keywords)
 
     def zonal_mean(self, grid: Any = None, **keywords: Any) -> Labeled:
         """The mean over each band of latitude, weighted by area, straight from the source's own grid.
@@ -184,6 +197,27 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds["T"].remap.to_levels(plev="500hPa", pressure=ds["PMID"])
         """
         return to_levels(self._data, **keywords)
+
+    def plot(self, name: Any = None, **keywords: Any) -> Any:
+        """Draw a labelled map of one field, remapped to the resolution of the picture.
+
+        Parameters
+        ----------
+        name : str, optional
+            In a Dataset, the field to draw. Select one time and one level first, or give one level with `plev`.
+        **keywords
+            The options of `to_grid`, and those of xarray's `pcolormesh`, such as `ax`, `cmap`, `robust` and `levels`.
+            With cartopy, `projection` is that of the map, and coastlines are drawn where it has their data.
+
+        Returns
+        -------
+        Matplotlib's mesh, whose `.axes` and `.figure` can be worked on further.
+
+        Examples
+        --------
+        >>> ds.isel(time=0).remap.plot("TS", cmap="RdYlBu_r")
+        """
+        return plot(self._data, name, **keywords)
 
     def explain(self, grid: Any = None, *, points: bool = False, **keywords: Any) -> "Explanation":
         """A table of what `to_grid` would do to each variable, and why. No field is read.

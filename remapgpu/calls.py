@@ -20,12 +20,12 @@ from remapgpu.plan.vertical import borrowing
 
 
 def remapped(data: Labeled, keywords: Mapping[str, Any], to_points: bool) -> Labeled:
-    plan, variables = _plan(datasets.variables_of(data), keywords, to_points)
+    plan, variables = planned(datasets.variables_of(data), keywords, to_points)
     return datasets.run(plan, data, variables).result
 
 
 def explained(data: xr.Dataset | xr.DataArray, keywords: Mapping[str, Any], to_points: bool) -> Explanation:
-    return explain.explain(*_plan(datasets.variables_of(data), keywords, to_points))
+    return explain.explain(*planned(datasets.variables_of(data), keywords, to_points))
 
 
 def grids_in(data: xr.Dataset | xr.DataArray) -> Explanation:
@@ -36,7 +36,7 @@ def grids_in(data: xr.Dataset | xr.DataArray) -> Explanation:
         return Explanation((("Grid", f"none was found. {error}"),))
 
 
-def _plan(variables: Variables, keywords: Mapping[str, Any], to_points: bool) -> tuple[Plan, Variables]:
+def planned(variables: Variables, keywords: Mapping[str, Any], to_points: bool) -> tuple[Plan, Variables]:
     """The plan, and the variables that it reads. These include any pressure or height that came from elsewhere."""
     keywords, borrowed = borrowing.borrow(variables, keywords)
     if borrowed:
@@ -45,7 +45,7 @@ def _plan(variables: Variables, keywords: Mapping[str, Any], to_points: bool) ->
     selection = Selection(_chosen(variables, keywords.get("vars")), borrowing.only_read(borrowed, keywords))
     plan, levels = request.for_data(variables).plan(variables, selection), request.options.new_levels
     # This holds only for one call. A Remapper may be given the surface fields of a file by themselves.
-    if levels and not plan.has_new_levels:
+    if levels and not plan.has_new_levels and not (plan.itinerary and plan.itinerary.has_levels):
         raise RemapError(
             f"{levels.name}= needs fields on levels, but the data has none: its axes are {variables.sizes}. "
             "Leave it out, or rename the level axis to 'lev'."

@@ -38,7 +38,7 @@ class Settings:
     """For the history attribute."""
 
     def __post_init__(self) -> None:
-        Request.from_keywords(self.keywords)
+        Request.from_keywords(self.keywords, self.points and "grid" not in self.keywords)
         check_choice("format", self.format, (None, *FORMATS))
         check_range("deflate", self.deflate, 0, 9)
         check_range("significant_digits", self.significant_digits, 1, 15)
@@ -68,7 +68,10 @@ def _check_chunks(chunks: Any) -> None:
 
 def named_files(keywords: Mapping[str, Any]) -> dict[str, Path]:
     """The files that keywords name, by absolute paths, which also hold on a cluster's workers."""
-    texts = {name: keywords.get(name) for name in ("grid", "source", "weights", "pressure", "height", *LEVEL_KEYWORDS)}
+    texts = {
+        name: keywords.get(name)
+        for name in ("grid", "source", "weights", "track", "pressure", "height", *LEVEL_KEYWORDS)
+    }
     paths = {name: Path(text).expanduser() for name, text in texts.items() if isinstance(text, str | os.PathLike)}
     return {name: path.absolute() for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 

@@ -153,6 +153,35 @@ def weights(
 
 
 @app.command()
+@flags.taking(flags.TARGET | flags.FOR_PLOTS)
+def plot(
+    file: Annotated[Path, Argument(metavar="FILE")],
+    name: Annotated[str, Argument(metavar="VAR")],
+    output: Annotated[Path | None, Option("-o", "--output", metavar="PICTURE", help="By default, VAR.png.")] = None,
+    isel: Annotated[
+        str | None, Option(metavar="AXIS=N,...", help="By default, the first time and the lowest level.")
+    ] = None,
+    cmap: Annotated[str | None, Option(metavar="NAME", help="One of Matplotlib's colour maps.")] = None,
+    vmin: Annotated[float | None, Option(help="The value at the start of the colours.")] = None,
+    vmax: Annotated[float | None, Option(help="The value at their end.")] = None,
+    robust: Annotated[bool, Option("--robust", help="Let the colours span the 2nd to the 98th percentile.")] = False,
+    overwrite: Overwrite = False,
+    **given: Any,
+) -> None:
+    """Draw a map of one field.
+
+    \b
+    Examples:
+      remapgpu plot eam.h0.nc TS -o map.png
+      remapgpu plot eam.h0.nc T --plev 500hPa --isel time=-1 --cmap RdYlBu_r
+    """
+    keywords = flags.keywords(given) | {"cmap": cmap, "vmin": vmin, "vmax": vmax, "robust": robust}
+    from remapgpu.cli.picture import draw
+
+    print(printable(draw(file, name, output, isel or "", overwrite, keywords)))
+
+
+@app.command()
 def demo(folder: Annotated[Path, Argument(help="Where to put its three files.")] = Path("remapgpu-demo")) -> None:
     """Write a small E3SM-style file, convert it, draw it, and report the error against the exact field."""
     from remapgpu.cli.demo import run

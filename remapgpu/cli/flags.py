@@ -102,6 +102,7 @@ TARGET = {
     "source": Flag("NAME|FILE", "The source grid, such as ne30pg2, where the coordinates don't settle it."),
 }
 OPTIONS = {
+    "track": Flag("FILE", "A CSV or netCDF file of points: lat, lon, and perhaps names, time, and plev or z."),
     "zonal_mean": Flag("", "Write means over bands of latitude, which --grid or --lat may give.", bool),
     "global_mean": Flag("", "Write means over the whole grid.", bool),
     "levels_only": Flag("", "Change only the levels, and keep the horizontal grid.", bool),
@@ -126,6 +127,9 @@ OPTIONS = {
     "extrapolate": Flag(
         "NAME|FIELD=NAME,...", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate
     ),
+}
+FOR_PLOTS = {
+    name: flag for name, flag in OPTIONS.items() if not flag.is_switch and name not in ("track", "levels", "weights")
 }
 
 

@@ -52,7 +52,7 @@ def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
         from remapgpu.execute import graph
 
         results |= graph.run(plan, later, variables.live)
-    fields = dict(_fields(results, variables.live))
+    fields = dict(_fields(plan, results, variables.live))
     kept = {
         key: fields[key] if key in plan.outputs else _copy(variable, plan.edited.get(key))
         for key, variable in variables.live.items()
@@ -62,16 +62,18 @@ def run(plan: Plan, data: Labeled, variables: Variables) -> Executed[Labeled]:
 
 
 def _fields(
-    results: Mapping[Task, Sequence[Array]], inputs: Mapping[Hashable, xr.Variable]
+    plan: Plan, results: Mapping[Task, Sequence[Array]], inputs: Mapping[Hashable, xr.Variable]
 ) -> Iterator[tuple[Hashable, xr.Variable]]:
     for task, arrays in results.items():
         for output, array in zip(task.outputs, arrays, strict=True):
+            if output.name not in plan.outputs:
+                continue
             given, metadata = inputs[output.name], output.metadata
             if output.metadata_unpacked and not packing.is_within_packing(given):
                 metadata = output.metadata_unpacked
             attrs, encoding = metadata.attrs.applied_to(given.attrs), metadata.encoding.applied_to(given.encoding)
-            array = aligned(array, task.result_dims, output.dims)
-            yield output.name, upstream.new_variable(output.dims, array, attrs, encoding)
+            array = array if plan.itinerary else aligned(array, task.result_dims, output.dims)
+            yield output.name, upstream.new_variable(plan.outputs[output.name].dims, array, attrs, encoding)
 
 
 def _copy(variable: xr.Variable, changes: Metadata | None) -> xr.Variable:

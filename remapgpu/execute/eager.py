@@ -8,7 +8,7 @@ import xarray as xr
 from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import Array, as_array, is_on_device
 from remapgpu.engines.choice import Engine
-from remapgpu.execute import pieces
+from remapgpu.execute import pieces, tracks
 from remapgpu.execute.pieces import Cuts, SlabRunner
 from remapgpu.plan.model import Plan, Task
 from remapgpu.plan.operands import Operand
@@ -28,6 +28,9 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
         is_whole = not cuts and upstream.is_loaded(variable)
         return as_array((variable if is_whole else variable.isel(cuts, missing_dims="ignore")).data)
 
+    if plan.itinerary:
+        engine = tracks.engine_for(plan.backend, variables)
+        return dict(tracks.run(plan, tasks, tracks.reader(variables), engine)), engine
     first_arrays = [upstream.held_array(variables[task.fields[0].name]) for task in tasks]
     on_host = [task for task, array in zip(tasks, first_arrays, strict=True) if not is_on_device(array)]
     # Counting what is on the device too would refuse only jobs past both memories.

@@ -10,7 +10,7 @@ import xarray as xr
 
 from remapgpu.engines import choice
 from remapgpu.engines.arrays import Array, as_array
-from remapgpu.execute import pieces
+from remapgpu.execute import pieces, tracks
 from remapgpu.execute.pieces import Cuts, CutTask, Piece, SlabRunner
 from remapgpu.formats.netcdf.encoding import Encoding
 from remapgpu.formats.netcdf.model import Slab, Stored, Write
@@ -29,7 +29,11 @@ class FileJob:
         # Winds go last: the allocator keeps much of what they use, which would add to the others' peak.
         self._cut_tasks = [self._cut(task) for task in sorted(plan.tasks, key=lambda task: len(task.fields))]
         self._encodings = {name: self._encoding(output, significant_digits) for name, output in plan.outputs.items()}
-        lengths = {output.name: each.lengths for each in self._cut_tasks for output in each.task.outputs}
+        lengths = {
+            output.name: {} if plan.itinerary else each.lengths
+            for each in self._cut_tasks
+            for output in each.task.outputs
+        }
         self.results = {str(name): self._stored(output, lengths[name]) for name, output in plan.outputs.items()}
         """What the output file must hold for each field."""
 
@@ -39,6 +43,9 @@ class FileJob:
             # A file's leftovers are a note on its own outcome.
             if message != self._plan.leftovers:
                 warnings.warn(message, stacklevel=2)
+        if self._plan.itinerary:
+            tasks = self._plan.tasks
+            return [Piece({}, [tasks], sum(each.nbytes for each in self.results.values()))] if tasks else []
         cut_tasks = [each for each in self._cut_tasks if each.task.result_bytes]
         if output_chunks:
             cut_tasks = [self._cut(each.task, output_chunks) if each.cut_axes() else each for each in cut_tasks]
@@ -47,6 +54,9 @@ class FileJob:
     def run(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:
         """Each step releases the GIL for most of its time."""
         engine = choice.choose(self._plan.backend, nbytes=piece.nbytes)
+        if self._plan.itinerary:
+            self._follow_track(piece, writer_of)
+            return
         runner = SlabRunner(self._read, piece.cuts, engine, self._plan.min_valid)
         for batch in piece.batches:
             for task, arrays in runner.run(batch):
@@ -54,6 +64,14 @@ class FileJob:
                     if encoding := self._encodings.get(output.name):
                         values = encoding.raw(aligned(array, task.result_dims, output.dims))
                         writer_of(str(output.name))(_slab(output, piece.cuts), values)
+
+    def _follow_track(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:
+        """The results are no larger than the points, so each is written whole."""
+        engine = choice.choose(self._plan.backend)
+        for task, arrays in tracks.run(self._plan, piece.batches[0], self._read, engine).items():
+            for name, array in zip((each.name for each in task.outputs), arrays, strict=True):
+                if encoding := self._encodings.get(name):
+                    writer_of(str(name))(_slab(self._plan.outputs[name], {}), encoding.raw(array))
 
     def _read(self, operand: Operand, cuts: Cuts) -> Array:
         if operand.name is None:

@@ -16,7 +16,7 @@ from dask.utils import parse_bytes
 
 from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import Array, as_array, device_of, is_on_device, module_of, to_host
-from remapgpu.execute import blocks, pieces
+from remapgpu.execute import blocks, pieces, track_graph
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import targets
 from remapgpu.plan.model import Plan, Task
@@ -33,6 +33,8 @@ Chunks = dict[Hashable, tuple[int, ...]]
 def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Variable]) -> dict[Task, list[da.Array]]:
     inputs = (variables[name] for task in tasks for name in task.input_names)
     truncation.check_paths(upstream.files_behind(each.data for each in inputs if upstream.is_chunked(each)))
+    if plan.itinerary:
+        return {task: track_graph.run(plan, task, variables) for task in tasks}
     graph = _Graph(plan, variables)
     return {task: graph.results(task) for task in tasks}
 

@@ -49,12 +49,13 @@ class Frames:
 
     def build(self, dtype: np.dtype) -> Rotations:
         lat, lon = self.source_coordinates
-        forward = np.pad(_east_and_north(lat, lon).transpose(1, 0, 2), ((0, 0), (0, 1), (0, 0)))
-        backward = _east_and_north(*self.target.coordinates())
+        forward = np.pad(east_and_north(lat, lon).transpose(1, 0, 2), ((0, 0), (0, 1), (0, 0)))
+        backward = east_and_north(*self.target.coordinates())
         return Rotations(np.ascontiguousarray(forward, dtype), np.ascontiguousarray(backward, dtype))
 
 
-def _east_and_north(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+def east_and_north(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+    """The two unit vectors at each place, shaped (2, 3, place)."""
     phi, lam = np.radians(lat), np.radians(lon)
     east = -np.sin(lam), np.cos(lam), 0
     north = -np.sin(phi) * np.cos(lam), -np.sin(phi) * np.sin(lam), np.cos(phi)

@@ -22,6 +22,7 @@ from remapgpu.plan.options import Options
 from remapgpu.plan.steps import StepPlanner
 from remapgpu.plan.surfaces import areas
 from remapgpu.plan.targets import LabeledTarget, bands
+from remapgpu.plan.tracks.tables import POINTS
 from remapgpu.plan.vertical.routes import SURFACE_ATTRIBUTE
 
 _NOT_WANTED = "it was left out"
@@ -44,7 +45,7 @@ def build(schema: Schema, target: LabeledTarget, options: Options, selection: Se
 class _Builder:
     def __init__(self, schema: Schema, target: LabeledTarget, options: Options, selection: Selection) -> None:
         self._schema, self._variables, self._target, self._options = schema, schema.variables, target, options
-        self._selection, self._steps = selection, StepPlanner(schema, target.target, options)
+        self._selection, self._steps = selection, StepPlanner(schema, target.target, options, target.dims == (POINTS,))
         self._outdated = self._outdated_variables()
 
     def plan(self) -> Plan:

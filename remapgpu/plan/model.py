@@ -16,6 +16,7 @@ from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.errors import GridError
 from remapgpu.plan.operands import COLUMNS, Auxiliary, Derived, Operand, in_place_of_columns, operands_of
 from remapgpu.plan.targets import LabeledTarget
+from remapgpu.plan.tracks.itineraries import Itinerary
 from remapgpu.steps.model import Steps
 from remapgpu.weights.recipe import Recipe
 
@@ -70,6 +71,8 @@ class Task:
     result_dims: Dims
     """The axes of the results as the steps leave them. A north component may want them in another order."""
     input_bytes: int
+    holds_flags: bool = False
+    """True if a mean of two of its values would mean nothing."""
 
     @cached_property
     def dims(self) -> Dims:
@@ -145,6 +148,8 @@ class Plan:
     min_valid: float
     warnings: tuple[str, ...] = ()
     """What the user is told each time that the plan is carried out."""
+    itinerary: Itinerary | None = None
+    """For a track. The tasks are then those for its positions alone, and `outputs` has the axes of the results."""
     leftovers: str = ""
     """The one among the warnings that names the fields which stay on an unknown horizontal axis, if any do."""
 

@@ -23,6 +23,9 @@ from remapgpu.plan.build import Selection, build
 from remapgpu.plan.model import Plan
 from remapgpu.plan.options import Options
 from remapgpu.plan.targets import LabeledTarget, bands
+from remapgpu.plan.tracks import tables
+from remapgpu.plan.tracks.build import along
+from remapgpu.plan.tracks.tables import Track
 from remapgpu.weights import methods
 from remapgpu.weights.offline import MapFile, MapSource
 
@@ -49,14 +52,17 @@ class Request:
     to_points: bool = False
     analysis: str | None = None
     """One of `ANALYSES`."""
+    track: Track | None = None
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any], to_points: bool = False) -> "Request":
+        to_points = to_points or keywords.get("track") is not None
         keywords, analysis = _with_analysis(keywords, to_points)
+        keywords, track = tables.split(keywords) if to_points else (keywords, None)
         about_target = targets.KEYWORDS if to_points else ("grid", *targets.KEYWORDS)
         where = {name: keywords[name] for name in about_target if keywords.get(name) is not None}
         options = Options.from_keywords({name: value for name, value in keywords.items() if name not in about_target})
-        request = cls(options, where, to_points, analysis)
+        request = cls(options, where, to_points, analysis, track)
         request._check_analysis()
         return request
 
@@ -94,7 +100,7 @@ class Request:
             self._check_methods(horizontals[0].source)
         elif not any(methods.METHODS[name].needs_cells for name in self._named_methods()):
             target = target.without_doubtful_cells()
-        return Planner(self.options, horizontals, target)
+        return Planner(self.options, horizontals, target, self.track)
 
     def _named_methods(self) -> set[str]:
         method = self.options.method
@@ -106,6 +112,8 @@ class Request:
 
     def _check_analysis(self) -> None:
         options = self.options
+        if self.track and options.weights is not None:
+            raise RemapError("A map file has its own target, so it can't follow a track. Leave out weights=.")
         if self.analysis and options.weights is not None:
             raise RemapError(f"A map file has its own target. Leave out either weights= or {self.analysis}=.")
         if self.analysis != "levels_only":
@@ -169,6 +177,7 @@ class Planner:
     horizontals: tuple[Horizontal, ...]
     """The sources, as they lie in the data that they were found in. The main one comes first."""
     target: LabeledTarget
+    track: Track | None = None
 
     def plan(self, variables: Variables, selection: Selection = EVERYTHING) -> Plan:
         """The plan for the data that the sources were found in."""
@@ -190,7 +199,8 @@ class Planner:
             return build(Schema.of(variables, horizontals, self.options.hints), self.target, self.options, selection)
 
         question = "plan", stated.token(horizontals), self.target.token, self.options.token, selection
-        return variables.remembered(question, decide)
+        plan = variables.remembered(question, decide)
+        return along(self.track, plan, variables) if self.track else plan
 
 
 def _with_analysis(keywords: Mapping[str, Any], to_points: bool) -> tuple[dict[str, Any], str | None]:

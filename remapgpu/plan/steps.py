@@ -22,7 +22,8 @@ from remapgpu.steps.members import CellMeans
 
 
 class StepPlanner:
-    def __init__(self, schema: Schema, target: Target, options: Options) -> None:
+    def __init__(self, schema: Schema, target: Target, options: Options, is_track: bool = False) -> None:
+        self._is_track = is_track
         self._schema, self._variables, self._recipes = schema, schema.variables, Recipes(target, options)
         self.fractions = FractionPlanner(schema, options.fraction)
         self.levels = None
@@ -67,7 +68,7 @@ class StepPlanner:
         recipe = self._recipes.for_field(horizontal.source, name, values, is_alone=key == LONE)
         # Integers that are only picked keep their fill values as they are.
         stays_whole = not packing.is_packed(stored.attrs) and dispatch.result_dtype(recipe, stored.dtype).kind != "f"
-        decoded, decodes = (stored, False) if stays_whole else decoding(stored)
+        decoded, decodes = (stored, False) if stays_whole and not self._is_track else decoding(stored)
         operand = Operand(key, stored.dims, horizontal, decodes)
         dims = operand.dims if horizontal.dims else (*operand.dims, COLUMNS)
         sizes = stored.sizes | {COLUMNS: math.prod(horizontal.shape)}

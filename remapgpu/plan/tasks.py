@@ -17,6 +17,7 @@ from remapgpu.plan.metadata import Surroundings
 from remapgpu.plan.model import Output, Task
 from remapgpu.plan.operands import COLUMNS
 from remapgpu.plan.targets import LabeledTarget
+from remapgpu.plan.tracks.tables import POINTS
 from remapgpu.steps.markers import MaskMarkers
 from remapgpu.steps.model import Steps
 from remapgpu.steps.turning import Turning
@@ -81,6 +82,7 @@ def task_of(
         steps=steps,
         auxiliaries=tuple(each.auxiliaries for each in (*before, *first.after)),
         result_dims=_result_axes(first, target)[0],
+        holds_flags=not variables[first.key].is_continuous,
         input_bytes=sum(math.prod(each.sizes.values()) * each.decoded.dtype.itemsize for each in members),
     )
 
@@ -97,6 +99,8 @@ def _result_axes(field: Field, target: LabeledTarget) -> tuple[Dims, tuple[int, 
 
 def _output(field: Field, steps: Steps, variables: Variables, target: LabeledTarget, around: Surroundings) -> Output:
     stored, dtype, is_plain = variables[field.key], field.decoded.dtype, steps.are_horizontal_only
+    # Any point of a track may be missing, so its results can't stay whole numbers.
+    is_plain &= target.dims != (POINTS,)
     dims, shape = _result_axes(field, target)
     # Joining files keeps the packing of the first alone, so packing that is only an encoding may not fit the values.
     may_not_fit = is_plain and packing.is_packed(stored.encoding) and not packing.is_packed(stored.attrs)

@@ -33,19 +33,23 @@ class LocateLevels:
     def compute(self, inputs: Sequence[Array], engine: Engine, recipe: Recipe | None) -> Array:
         """`inputs` are the terms of the coordinate, field * scale + offset * unit, and then any limits."""
         axis, is_on_host = self.axis, not any(map(is_on_device, inputs))
-        # These checks are skipped for CuPy arrays, because reading the values would stall the GPU.
-        if is_on_host:
-            if not self.search.rises:
-                checks.check_pressures(axis, *inputs[:4])
-            if self.search.slopes is not None:
-                checks.check_surface(inputs[4], self.search.targets, np.ones(1))
-            checks.check_order(axis, inputs[0])
+        self.check(inputs)
         is_one_column = is_on_host and all(each.size == each.shape[axis] for each in inputs)
         field, scale, offset, unit, *limits = (moved_to("cpu" if is_one_column else engine, each) for each in inputs)
         places = columns.locate(self.search, Coordinate(field, offset * unit, scale, *limits), axis)
         if not is_on_device(places) and places.size and np.isnan(places.flat[-1]) and np.isnan(places).all():
             warnings.warn(_ALL_OUTSIDE, stacklevel=2)
         return moved_to(engine, places)
+
+    def check(self, inputs: Sequence[Array]) -> None:
+        """These checks are skipped for CuPy arrays, because reading the values would stall the GPU."""
+        if any(map(is_on_device, inputs)):
+            return
+        if not self.search.rises:
+            checks.check_pressures(self.axis, *inputs[:4])
+        if self.search.slopes is not None:
+            checks.check_surface(inputs[4], self.search.targets, np.ones(1))
+        checks.check_order(self.axis, inputs[0])
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,12 @@ VERSION_ATTRIBUTE = "ClimaCore version"
 class ClimaCoreBackend(BackendEntrypoint):
     description = "Open the HDF5 checkpoints of ClimaCore.jl 0.14 and 0.15"
 
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        """xarray asks its own engines first, and netCDF4 claims every HDF5 file, so this serves only without them."""
+        if not isinstance(filename_or_obj, str | os.PathLike) or not os.path.isfile(filename_or_obj):  # noqa: PTH113
+            return False
+        return is_checkpoint(filename_or_obj)
+
     def open_dataset(
         self,
         filename_or_obj: Any,

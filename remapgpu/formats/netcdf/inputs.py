@@ -89,6 +89,10 @@ def _open_checkpoint(path: Path) -> Iterator[Input]:
 
 def from_variable(variable: xr.Variable) -> Stored:
     """netCDF has no booleans and no text of fixed width. xarray's mark brings the booleans back."""
+    if variable.dtype.kind in "mM" or (variable.dtype == object and hasattr(next(variable.values.flat, 0), "calendar")):
+        variable = upstream.encode_cf_variable(
+            xr.Variable(variable.dims, variable.data, variable.attrs, {"dtype": "f8"})
+        )
     dtype = np.dtype({"b": np.int8, "U": object}.get(variable.dtype.kind, variable.dtype))
     attrs = variable.attrs | ({"dtype": "bool"} if variable.dtype == bool else {})
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from remapgpu.discover.vertical.coordinates import KINDS, PRESSURE, LevelKind
 from remapgpu.discover.vertical.units import required_factor, stated
+from remapgpu.engines.ops import LEAST_FILL
 from remapgpu.errors import RemapError
 from remapgpu.plan.vertical import templates
 from remapgpu.runtime import cache, memory
@@ -48,13 +49,7 @@ class Levels:
         values, are_bare = _in_si_units(name, given)
         if values.ndim != 1 or not values.size or not np.isfinite(values).all():
             raise RemapError(f"{name}= takes a flat list of one or more finite numbers, not {reprlib.repr(given)}.")
-        if name == "plev" and values.min() <= 0:
-            raise RemapError(f"plev= takes pressures above zero, not {values.min():g}.")
-        if name == "plev" and are_bare.any() and (bare := values[are_bare]).max() <= _MOST_HECTOPASCALS:
-            raise RemapError(
-                f"plev= is in Pa, but the levels {', '.join(f'{each:g}' for each in bare[:50])} could be meant as hPa. "
-                f"Give their units, as in '{bare[0]:g}hPa' or '{bare[0]:g}Pa', or multiply hPa by 100."
-            )
+        _check_pressures(name, values, are_bare)
         return cls(name, values)
 
     @property
@@ -80,6 +75,26 @@ class Levels:
             return self.hybrid.variables(surface_pressure)
         attrs = _ATTRIBUTES[self.name] | {"axis": "Z"}
         return {self.name: xr.Variable(self.name, self.values.copy(), attrs, {"_FillValue": None})}
+
+
+def own_levels(name: str, given: xr.DataArray) -> np.ndarray:
+    """The level of each of a track's points in Pa or m, as a flat array. Some may be missing."""
+    if given.dtype.kind not in "fiu":
+        raise RemapError(f"The points' {name} must be numbers, not {given.dtype}.")
+    values, are_bare = (each.ravel() for each in _in_si_units(name, given))
+    values[~(np.abs(values) < LEAST_FILL)] = np.nan
+    _check_pressures(name, values[values == values], are_bare[values == values])
+    return values
+
+
+def _check_pressures(name: str, values: np.ndarray, are_bare: np.ndarray) -> None:
+    if name == "plev" and values.min(initial=1) <= 0:
+        raise RemapError(f"plev= takes pressures above zero, not {values.min():g}.")
+    if name == "plev" and are_bare.any() and (bare := values[are_bare]).max() <= _MOST_HECTOPASCALS:
+        raise RemapError(
+            f"plev= is in Pa, but the levels {', '.join(f'{each:g}' for each in bare[:20])} could be meant as hPa. "
+            f"Give their units, as in '{bare[0]:g}hPa' or '{bare[0]:g}Pa', or multiply hPa by 100."
+        )
 
 
 def _is_plain_numbers(given: ArrayLike) -> bool:

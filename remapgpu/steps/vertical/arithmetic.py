@@ -36,7 +36,7 @@ def _at(column: Any, level: int) -> Any:
 
 
 @helper
-def _coordinate(terms: Any, level: int, fills: Any) -> float:
+def coordinate(terms: Any, level: int, fills: Any) -> float:
     value = _at(terms[0], level)
     if not ops.is_ordinary(value, fills):
         return math.nan
@@ -55,7 +55,7 @@ def _atanh(z: float) -> float:
 
 
 @helper
-def _fraction(target: float, below: float, above: float, flags: int) -> float:
+def share_of_layer(target: float, below: float, above: float, flags: int) -> float:
     """How far up a layer the target lies. A layer of no thickness has no slope to extend."""
     if below == above:
         return 0.0 if target == below else -math.inf if target > below else math.inf
@@ -102,21 +102,21 @@ def locate_column(
     places, start, stride = _column(operands[4], index)
 
     first, last = 0, n_levels - 1
-    while first < last and math.isnan(_coordinate(terms, first, fills)):
+    while first < last and math.isnan(coordinate(terms, first, fills)):
         first += 1
-    while first < last and math.isnan(_coordinate(terms, last, fills)):
+    while first < last and math.isnan(coordinate(terms, last, fills)):
         last -= 1
-    rising = _coordinate(terms, first, fills) >= _coordinate(terms, last, fills)
+    rising = coordinate(terms, first, fills) >= coordinate(terms, last, fills)
     bottom, up = (first, 1) if rising else (last, -1)
     staggered, inset = 1 if flags & STAGGERED else 0, 0.5 if flags & CELLS else 0.0
     origin, layers = bottom + (0 if rising else staggered), last - first + staggered
     extends = flags & EXTEND != 0 and last - first == n_levels - 1
 
-    least = below = _coordinate(terms, bottom, fills)
+    least = below = coordinate(terms, bottom, fills)
     surface = _at(limits, 0) if flags & HYBRID else 0.0
     n, target, has_gap = 0, targets[0] + targets[n_targets] * surface, not ops.is_ordinary(surface, fills)
     for layer in range(max(layers, 1)):
-        value = _coordinate(terms, bottom + up * min(layer + 1, last - first), fills)
+        value = coordinate(terms, bottom + up * min(layer + 1, last - first), fills)
         has_gap |= math.isnan(value)
         above = (least + min(least, value)) / 2 if staggered else min(least, value)
         least = min(least, value)
@@ -124,7 +124,7 @@ def locate_column(
         while target >= reach:
             # Far outside the column, only an extension needs to know how far.
             is_far = not extends and abs(2 * target - below - above) > 2 * (below - above)
-            fraction = _fraction(target, below, above, 0 if is_far else flags)
+            fraction = share_of_layer(target, below, above, 0 if is_far else flags)
             height = layer + fraction
             if not extends or math.isinf(fraction):
                 height = min(max(height, inset), layers - inset)

@@ -1,0 +1,1 @@
+"""Points that come as a table, or that each have their own time and level."""

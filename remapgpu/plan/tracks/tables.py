@@ -1,0 +1,204 @@
+"""Points that come as a table, and tracks: points that each have their own time or level, or may have no position."""
+
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from remapgpu.discover import times
+from remapgpu.discover.horizontal.axes import Dims
+from remapgpu.discover.horizontal.coordinates import named
+from remapgpu.discover.models.table import Role
+from remapgpu.discover.variables import Variables
+from remapgpu.discover.vertical.coordinates import KINDS
+from remapgpu.errors import RemapError
+from remapgpu.formats import opening, packing
+from remapgpu.plan.targets.keywords import KEYWORDS
+from remapgpu.plan.vertical.levels import own_levels
+from remapgpu.runtime import cache
+
+POINTS = "<points>"
+"""The one axis that a track's points lie along until the result is put together."""
+
+_OWN = ("time", *KINDS)
+_NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf")
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    dims: Dims
+    shape: tuple[int, ...]
+    labels: dict[Hashable, xr.Variable]
+    """As they were given."""
+    is_placed: np.ndarray
+    """For each point in C order, whether its position and any level are known."""
+    times: xr.Variable | None
+    levels: np.ndarray | None
+    """In Pa or m."""
+
+    @cached_property
+    def token(self) -> str:
+        return cache.token(self.is_placed, self.levels)
+
+
+def split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Track | None]:
+    """The keywords of plain points and, if these are a track, the rest of what is known about them."""
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    if keywords.keys() >= {"track", "grid"}:
+        raise RemapError("The target is given twice, by grid= and track=. Pass one of them.")
+    if "track" in keywords:
+        keywords = _from_table(_as_dataset(keywords.pop("track")), keywords)
+    positions = {name: keywords[name] for name in KEYWORDS if name in keywords}
+    own = _own_values(positions, keywords)
+    if not (positions and (own or any(map(_has_gaps, positions.values())))):
+        return keywords, None
+    given = _broadcast({**positions, **own})
+    like = given[next(iter(positions))]
+    labels = {name: each for array in given.values() for name, each in array.coords.variables.items() if each.dims}
+    labels |= {name: each.variable for name, each in given.items() if name not in labels}
+    is_placed, levels = np.ones(like.size, bool), None
+    for name in own.keys() & KINDS.keys():
+        levels = own_levels(name, given[name])
+        is_placed &= np.isfinite(levels)
+        # The plan is made for one level. Each point's own then takes its place.
+        keywords[name] = xr.DataArray([1e4], attrs={"units": "Pa" if name == "plev" else "m"})
+    for name in positions:
+        is_placed &= given[name].notnull().values.ravel()
+    if not is_placed.any():
+        raise RemapError("None of the points has a position, with its level if there are levels: all are missing.")
+    for name in positions:
+        values = given[name].values.ravel()
+        filled = np.where(is_placed, values, values[is_placed.argmax()])
+        keywords[name] = xr.DataArray(filled, dims=POINTS, attrs=given[name].attrs)
+    keywords.pop("time", None)
+    own_times = given["time"].variable if "time" in own else None
+    return keywords, Track(like.dims, like.shape, labels, is_placed, own_times, levels)
+
+
+def _has_gaps(values: Any) -> bool:
+    return np.ma.is_masked(values) or bool(
+        np.any(pd.isna(np.asarray(values, object if isinstance(values, list) else None)))
+    )
+
+
+def _own_values(positions: Mapping[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The times and levels that lie along the points' axes: those that are passed, or else the points' coordinates."""
+    labeled = [each for each in positions.values() if isinstance(each, xr.DataArray)]
+    dims = {dim for each in labeled for dim in each.dims}
+    own = {name: each[name] for each in labeled for name in _OWN if name in each.coords and each[name].dims}
+    if any(name in keywords for name in (*KINDS, "levels")):
+        own = {name: each for name, each in own.items() if name == "time"}
+        own |= {name: keywords[name] for name in KINDS if dims.intersection(getattr(keywords.get(name), "dims", ()))}
+    if len(kinds := [name for name in KINDS if name in own]) > 1:
+        raise RemapError(f"The points have both {kinds[0]} and {kinds[1]}. Drop the one that they aren't to go by.")
+    return own | ({"time": keywords["time"]} if "time" in keywords else {})
+
+
+def _broadcast(given: Mapping[str, Any]) -> dict[str, xr.DataArray]:
+    """On the same axes. Plain values lie along those of the others, or along "point"."""
+    dims = next((each.dims for each in given.values() if isinstance(each, xr.DataArray) and each.dims), None)
+    arrays = []
+    try:
+        for name, each in given.items():
+            if not isinstance(each, xr.DataArray):
+                values = np.asarray(each) if name == "time" else np.ma.filled(np.ma.asarray(each, float), np.nan)
+                usual = ("point",) if values.ndim == 1 else tuple(f"point_{n}" for n in range(values.ndim))
+                each = xr.DataArray(values, dims=(dims or usual) if values.ndim else ())
+            if name == "time" and (each.dtype.kind == "U" or isinstance(next(iter(each.values.flat), None), str)):
+                each = each.copy(data=times.as_datetimes(each.values))
+            arrays.append(each)
+        arrays = list(xr.broadcast(*xr.align(*arrays, join="exact", copy=False)))
+    except RemapError:
+        raise
+    except (ValueError, TypeError):
+        raise RemapError(f"The points need one value each of {', '.join(given)}, with the same labels.") from None
+    return {name: each if each.dims else each.expand_dims("point") for name, each in zip(given, arrays, strict=True)}
+
+
+def _from_table(table: xr.Dataset, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The positions, with the table's labels, times and levels as their coordinates. Its measurements stay behind."""
+    for name in keywords.keys() & set(KEYWORDS):
+        raise RemapError(f"The points are given twice, by a table and by {name}=. Pass one of them.")
+    variables = Variables.of(table)
+    lats, lons = (named(variables, role) for role in (Role.LATITUDE, Role.LONGITUDE))
+    found = {"lat": lats[0], "lon": lons[0]} if lats and lons else {name: name for name in "xy" if name in variables}
+    if not found:
+        raise RemapError(
+            f"The points need numbers called lat and lon, but they have only {', '.join(map(repr, variables))[:300]}."
+        )
+    dims = {dim for name in found.values() for dim in variables[name].dims}
+    kept, own = {}, {}
+    for name, each in table.variables.items():
+        if str(name).lower() in _OWN and not dims.isdisjoint(each.dims):
+            own[str(name).lower()] = each if str(name).lower() == "time" else packing.decoded(each)
+        elif (
+            name not in found.values() and dims >= set(each.dims) and (name in table.coords or each.dtype.kind in "OSU")
+        ):
+            kept[name] = each
+    for name in keywords.keys() & KINDS.keys():
+        own = {key: each for key, each in own.items() if key in ("time", name)}
+    points = xr.Dataset({name: packing.decoded(table.variables[each]) for name, each in found.items()}, kept | own)
+    (points,) = xr.broadcast(points.compute())
+    return keywords | {name: points[name] for name in found}
+
+
+def _as_dataset(table: Any) -> xr.Dataset:
+    if isinstance(table, str | os.PathLike):
+        return _read(Path(table).expanduser())
+    if isinstance(table, xr.Dataset):
+        return table
+    if isinstance(table, xr.DataArray):
+        return table.coords.to_dataset()
+    if not isinstance(table, pd.DataFrame):
+        raise RemapError(
+            f"Points come as a Dataset, a DataFrame or a CSV file, not as {type(table).__name__}. Or pass lat= and lon=."
+        )
+    index = table.index
+    if isinstance(index, pd.DatetimeIndex) and index.name is None and "time" not in table.columns:
+        index = index.rename("time")
+    dim = "point" if index.name is None or index.name in ("lat", "lon", *table.columns) else index.name
+    labels = {name: index.get_level_values(name) for name in index.names if name is not None}
+    return xr.Dataset(
+        {name: (dim, _as_array(column)) for name, column in table.items() if name not in labels},
+        {name: (dim, _as_array(column)) for name, column in labels.items()},
+    )
+
+
+def _as_array(column: pd.Series | pd.Index) -> np.ndarray:
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return pd.DatetimeIndex(column).tz_convert(None).to_numpy()
+    return column.to_numpy()
+
+
+def _read(path: Path) -> xr.Dataset:
+    def load() -> xr.Dataset:
+        if path.suffix.lower() in _NETCDF_SUFFIXES:
+            with opening.dataset(path, decode_timedelta=False) as file:
+                return file.load()
+        # A station's number is a name, and may begin with a zero. "NA" is a name too.
+        text = pd.read_csv(path, dtype=str, keep_default_na=False, skipinitialspace=True).rename(columns=str.strip)
+        numeric = Variables({name: xr.Variable((), 0.0) for name in text})
+        positions = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in named(numeric, role)[:1]]
+        for name in text:
+            column = text[name].str.strip()
+            column = column.mask(column.str.lower().isin(["", "nan", "na", "nat", "n/a", "null"]))
+            are_numbers = (pd.to_numeric(column, errors="coerce").notna() == column.notna()).all()
+            if name in positions or name.lower() in ("x", "y", *KINDS) or (name.lower() == "time" and are_numbers):
+                text[name] = pd.to_numeric(column)
+            elif name.lower() == "time":
+                text[name] = times.as_datetimes(column.to_numpy(object))
+            elif are_numbers and column.str.contains(".", regex=False).any():
+                del text[name]
+        return _as_dataset(text)
+
+    try:
+        status = path.stat()
+        return cache.shared.get(("points file", path.absolute(), status.st_size, status.st_mtime_ns), load)
+    except (OSError, ValueError) as error:
+        raise RemapError(f"The points in {path} can't be read. {getattr(error, 'strerror', None) or error}") from None

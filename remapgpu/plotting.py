@@ -1,0 +1,172 @@
+"""A quick look at one field: remap it to the resolution of the picture, and let xarray draw it."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from remapgpu import calls
+from remapgpu.discover.horizontal import sources, stated
+from remapgpu.discover.horizontal.axes import Horizontal
+from remapgpu.discover.variables import LONE, host_values
+from remapgpu.errors import RemapError
+from remapgpu.execute import datasets
+from remapgpu.grids.grid import Grid
+from remapgpu.grids.meshes.plane import Plane
+from remapgpu.grids.protocols import Source
+from remapgpu.plan import targets
+from remapgpu.plan.options import Options
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# To xarray, `levels` are those of the colours.
+_REMAP_KEYWORDS = {"grid", *targets.KEYWORDS, *(each.name for each in fields(Options))} - {"levels"}
+_TARGET_KEYWORDS = "grid", "weights", *targets.KEYWORDS
+_FIGURE_INCHES = 10, 4.6
+_COASTLINE_SCALES = "110m", "50m", "10m"
+
+
+def require_matplotlib() -> None:
+    if find_spec("matplotlib") is None:
+        raise RemapError('Drawing needs Matplotlib: pip install "remapgpu[plot]".')
+
+
+def plot(data: xr.Dataset | xr.DataArray, name: Hashable, keywords: Mapping[str, Any]) -> Any:
+    require_matplotlib()
+    if isinstance(data, xr.Dataset) == (name is None):
+        raise RemapError("A Dataset needs the name of the field to draw, and a DataArray takes none.")
+    remapping = {key: value for key, value in keywords.items() if key in _REMAP_KEYWORDS and value is not None}
+    drawing = {key: value for key, value in keywords.items() if key not in _REMAP_KEYWORDS}
+    remapping |= {} if name is None else {"vars": [name]}
+    horizontal, others = axes_of(data, name, remapping)
+    source, panels = horizontal.source, [drawing[key] for key in ("col", "row") if key in drawing]
+    extra = {dim: size for dim, size in others.items() if size != 1 and dim not in panels}
+    is_slice = isinstance(source, Grid) and isinstance(source.mesh, Plane) and len(source.mesh.axes) == 1
+    if len(extra) != is_slice:
+        example = ", ".join(f"{dim}=0" for dim in extra)
+        raise RemapError(
+            f"A map has one value in each place, but this field also lies along {extra}. Select one first, as in .isel({example}), or pass col=."
+        )
+
+    ax = None if panels else drawing.pop("ax", None) or _new_axes(source, drawing)
+    pixels = 400 if ax is None else math.ceil(ax.get_window_extent().width)
+    if remapping.keys().isdisjoint(_TARGET_KEYWORDS):
+        remapping |= _picture_grid(source, pixels)
+    result: Any = calls.remapped(data, remapping, to_points=False)  # type: ignore[type-var]
+    field = (result if name is None else result[name]).squeeze([dim for dim in others if dim not in (*extra, *panels)])
+    return _draw(field.copy(data=host_values(field.variable)), source, ax, drawing)
+
+
+def axes_of(
+    data: xr.Dataset | xr.DataArray, name: Hashable, remapping: Mapping[str, Any]
+) -> tuple[Horizontal, dict[Hashable, int]]:
+    """The source that a field lies on, and the other axes that it will have once it is remapped."""
+    variables, coarse = datasets.variables_of(data), dict(remapping)
+    if remapping.keys().isdisjoint(_TARGET_KEYWORDS):
+        coarse |= _picture_grid(sources.find(variables, stated.read(remapping.get("source")))[0].source, 100)
+    plan, key = calls.planned(variables, coarse, to_points=False)[0], LONE if name is None else name
+    if key not in plan.outputs:
+        raise RemapError(f"{name!r} isn't a field on the data's grid, so there is no map of it. Choose another.")
+    task, output = next(task for task in plan.tasks if plan.outputs[key] in task.outputs), plan.outputs[key]
+    cells = next(each for each in plan.horizontals if each.source.token == task.recipe.source.token)
+    return cells, {dim: n for dim, n in zip(output.dims, output.shape, strict=True) if dim not in plan.target.dims}
+
+
+def _picture_grid(source: Source, pixels: int) -> dict[str, Any]:
+    """About one cell for each pixel, over the globe or the box that holds the source."""
+    if isinstance(source, Grid) and isinstance(plane := source.mesh, Plane):
+        return {"grid": (pixels // 2, pixels)[-len(plane.axes) :]}
+    lat, lon = (each.ravel() for each in source.coordinates())
+    lon = min(lon % 360, (lon + 180) % 360 - 180, key=np.ptp)
+    south, north, west, east = -90.0, 90.0, -180.0, 180.0
+    if not source.covers_globe and np.ptp(lon) < 270:
+        south, north = max(lat.min() - source.spacing, -90), min(lat.max() + source.spacing, 90)
+        west, east = lon.min() - source.spacing, lon.max() + source.spacing
+    step = max(east - west, 2 * (north - south)) / pixels
+    return {
+        name: np.linspace(start, end, 2 * max(round((end - start) / step), 2) + 1)[1::2]
+        for name, start, end in (("lat", south, north), ("lon", west, east))
+    }
+
+
+def _new_axes(source: Source, drawing: dict[str, Any]) -> "Axes":
+    from matplotlib import pyplot
+
+    figure = drawing.pop("figure", None)
+    size, aspect = drawing.pop("size", None), drawing.pop("aspect", 2)
+    inches = drawing.pop("figsize", (size * aspect, size) if size else _FIGURE_INCHES)
+    subplot = {"projection": drawing.pop("projection", None)} | drawing.pop("subplot_kws", {})
+    if subplot["projection"] is None and source.on_sphere and _coastline_scale():
+        from cartopy import crs
+
+        subplot["projection"] = crs.PlateCarree()
+    return (figure or pyplot.figure(figsize=inches, layout="constrained")).add_subplot(**subplot)
+
+
+def _coastline_scale() -> str | None:
+    """The coarsest that cartopy has on disk. It would download any other as it draws, which hangs on a compute node."""
+    if find_spec("cartopy") is None:
+        return None
+    from cartopy import config
+
+    for scale in _COASTLINE_SCALES:
+        for folder in config["pre_existing_data_dir"], config["data_dir"]:
+            if Path(folder, "shapefiles", "natural_earth", "physical", f"ne_{scale}_coastline.shp").is_file():
+                return scale
+    return None
+
+
+def _draw(field: xr.DataArray, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
+    if hasattr(ax, "coastlines") or "projection" in drawing.get("subplot_kws", {}):
+        from cartopy import crs
+
+        drawing.setdefault("transform", crs.PlateCarree())
+    field = _with_plain_text(field)
+    if ax is None:
+        return field.plot.pcolormesh(rasterized=True, **drawing)
+    mesh = field.plot.pcolormesh(ax=ax, **{"rasterized": True} | drawing)
+    if drawing.get("add_labels", True):
+        ax.set_title(_title(field, source), parse_math=False)
+    if not source.on_sphere:
+        return mesh
+    if hasattr(ax, "coastlines"):
+        if scale := _coastline_scale():
+            ax.coastlines(scale, linewidth=0.6)
+        ax.gridlines(draw_labels=["left", "bottom"], linewidth=0.3, color="0.4", alpha=0.5)
+    else:
+        ax.set_aspect("equal")
+        ax.xaxis.set_major_formatter(lambda value, _: _degrees((value + 180) % 360 - 180, "WE"))
+        ax.yaxis.set_major_formatter(lambda value, _: _degrees(value, "SN"))
+        ax.locator_params(steps=[1, 2, 3, 6, 10], nbins=7)
+        ax.set(xlabel="", ylabel="")
+    return mesh
+
+
+def _with_plain_text(field: xr.DataArray) -> xr.DataArray:
+    """Matplotlib would take what stands between two dollar signs in a file's attribute for a formula."""
+    texts = {
+        key: str(field.attrs[key]).replace("$", r"\$")
+        for key in ("long_name", "standard_name", "units")
+        if key in field.attrs
+    }
+    return field.assign_attrs(texts)
+
+
+def _title(field: xr.DataArray, source: Source) -> str:
+    parts = [f"{field.name} on {source.name.split(':')[0]}" if field.name is not None else source.name.split(":")[0]]
+    for name, each in field.coords.items():
+        if not each.dims:
+            value = each.values.astype("datetime64[s]")[()] if each.dtype.kind == "M" else each.values[()]
+            shown = f"{value:g}" if each.dtype.kind == "f" else str(value)
+            parts.append(f"{name} = {shown} {each.attrs.get('units', '')}".strip())
+    return ", ".join(parts)
+
+
+def _degrees(value: float, sides: str) -> str:
+    return f"{abs(value):g}°{'' if abs(value) in (0, 180) else sides[int(value > 0)]}"

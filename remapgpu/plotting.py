@@ -51,7 +51,8 @@ def plot(data: xr.Dataset | xr.DataArray, name: Hashable, keywords: Mapping[str,
     if len(extra) != is_slice:
         example = ", ".join(f"{dim}=0" for dim in extra)
         raise RemapError(
-            f"A map has one value in each place, but this field also lies along {extra}. Select one first, as in .isel({example}), or pass col=."
+            f"A map has one value in each place, but this field also lies along {extra}. "
+            f"Select one first, as in .isel({example}), or pass col=."
         )
 
     ax = None if panels else drawing.pop("ax", None) or _new_axes(source, drawing)
@@ -122,7 +123,7 @@ def _coastline_scale() -> str | None:
     return None
 
 
-def _draw(field: xr.DataArray, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
+def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
     if hasattr(ax, "coastlines") or "projection" in drawing.get("subplot_kws", {}):
         from cartopy import crs
 

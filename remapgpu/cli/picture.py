@@ -62,4 +62,5 @@ def _usual_index(data: xr.Dataset, dim: Hashable) -> int:
     """The lowest level, or the first of anything else."""
     if dim not in data.variables or data[dim].dtype.kind not in "fiu" or not is_axis(dim, Axis.LEVEL):
         return 0
-    return int(data[dim].argmin(dim) if data[dim].attrs.get("positive") == "up" else data[dim].argmax(dim))  # type: ignore[arg-type]
+    labels = data[dim].values
+    return int(labels.argmin() if data[dim].attrs.get("positive") == "up" else labels.argmax())

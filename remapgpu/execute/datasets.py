@@ -10,8 +10,10 @@ from xarray.indexes import Index, PandasIndex
 from remapgpu.discover.horizontal import coordinates
 from remapgpu.discover.variables import LONE, Variables
 from remapgpu.engines.arrays import Array
+from remapgpu.errors import GridError
 from remapgpu.execute import eager
 from remapgpu.formats import packing, uxgrids
+from remapgpu.formats.climacore.backend import VERSION_ATTRIBUTE
 from remapgpu.formats.netcdf import truncation
 from remapgpu.plan.model import Metadata, Plan, Task
 from remapgpu.plan.operands import aligned
@@ -29,6 +31,11 @@ class Executed(NamedTuple, Generic[Labeled]):
 def variables_of(data: xr.Dataset | xr.DataArray) -> Variables:
     """The data's variables, once it is known that no file behind them was cut short."""
     variables = Variables.of(data)
+    if not variables and VERSION_ATTRIBUTE in data.attrs:
+        raise GridError(
+            "This is a ClimaCore checkpoint, which xarray has opened as an empty netCDF file. "
+            'Open it with xr.open_dataset(path, engine="climacore").'
+        )
     encodings = data.encoding, *(variable.encoding for variable in variables.live.values())
     truncation.check_paths({encoding.get("source") for encoding in encodings})
     # The data's own lat and lon come first, since they may be those of a grid of elements.

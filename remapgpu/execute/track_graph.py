@@ -64,7 +64,9 @@ def run(plan: Plan, task: Task, variables: Mapping[Hashable, xr.Variable]) -> li
     inputs = {name: variables[name].to_base_variable() for name in sorted(task.input_names, key=str)}
     if time_dim is not None:
         inputs = {name: _at_steps(each, time_dim, visits.steps) for name, each in inputs.items()}
-    chunks = {dim: (len(visits.steps) if dim == time_dim else size,) for dim, size in task.free_sizes.items()}
+    chunks: dict[Hashable, tuple[int, ...]] = {
+        dim: (len(visits.steps) if dim == time_dim else size,) for dim, size in task.free_sizes.items()
+    }
     for name in (*inputs, task.fields[0].name):
         chunks |= {dim: lengths for dim, lengths in inputs[name].chunksizes.items() if dim in chunks}
     arrays = [each.chunk({dim: chunks.get(dim, -1) for dim in each.dims}).data for each in inputs.values()]

@@ -86,9 +86,9 @@ def test_heights_in_single_precision(backend):
 
 
 def test_the_cuda_kernels_in_the_simulator(history, monkeypatch):
-    expected = history.remap.to_points(flight(5)[:1], vars="T")
+    expected = history.remap.to_points(flight(5)[:1].assign(plev=5e4), vars="T")
     simulator.simulate(monkeypatch)
-    assert_same(history.remap.to_points(flight(5)[:1], vars="T", backend="cuda"), expected, ["T"])
+    assert_same(history.remap.to_points(flight(5)[:1].assign(plev=5e4), vars="T", backend="cuda"), expected, ["T"])
 
 
 def test_shared_levels_and_fractions_follow_the_times(history):

@@ -22,7 +22,7 @@ def along(track: Track, plan: Plan, variables: Variables) -> Plan:
     itinerary = _itinerary(track, plan, variables)
     own = {name for name in plan.new_coordinates if name in track.labels and track.levels is not None}
     gone = own | {itinerary.time_dim} - {None}
-    outputs = {}
+    outputs: dict[Hashable, Output] = {}
     for task in plan.tasks:
         _check(task, itinerary, variables)
         outputs |= {each.name: _output(each, track, gone) for each in task.outputs}

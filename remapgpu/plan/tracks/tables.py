@@ -123,8 +123,8 @@ def _broadcast(given: Mapping[str, Any]) -> dict[str, xr.DataArray]:
 
 def _from_table(table: xr.Dataset, keywords: dict[str, Any]) -> dict[str, Any]:
     """The positions, with the table's labels, times and levels as their coordinates. Its measurements stay behind."""
-    for name in keywords.keys() & set(KEYWORDS):
-        raise RemapError(f"The points are given twice, by a table and by {name}=. Pass one of them.")
+    for keyword in keywords.keys() & set(KEYWORDS):
+        raise RemapError(f"The points are given twice, by a table and by {keyword}=. Pass one of them.")
     variables = Variables.of(table)
     lats, lons = (named(variables, role) for role in (Role.LATITUDE, Role.LONGITUDE))
     found = {"lat": lats[0], "lon": lons[0]} if lats and lons else {name: name for name in "xy" if name in variables}
@@ -157,7 +157,8 @@ def _as_dataset(table: Any) -> xr.Dataset:
         return table.coords.to_dataset()
     if not isinstance(table, pd.DataFrame):
         raise RemapError(
-            f"Points come as a Dataset, a DataFrame or a CSV file, not as {type(table).__name__}. Or pass lat= and lon=."
+            f"Points come as a Dataset, a DataFrame or a CSV file, not as {type(table).__name__}. "
+            "Or pass lat= and lon=."
         )
     index = table.index
     if isinstance(index, pd.DatetimeIndex) and index.name is None and "time" not in table.columns:

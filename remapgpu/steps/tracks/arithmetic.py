@@ -98,7 +98,7 @@ def _sampled(values: Any, start: int, level_step: int, place: float, last_level:
 
 
 @helper
-def _value(fields: Any, steps: Any, column: int, place: float, last_level: int, flags: int, rule: Any) -> float:
+def _value(fields: Any, steps: Any, column: Any, place: float, last_level: int, flags: int, rule: Any) -> float:
     """A scalar's value, or one Cartesian component of a vector's."""
     if column == ABSENT:
         return math.nan

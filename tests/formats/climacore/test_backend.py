@@ -195,3 +195,20 @@ def test_fields_on_different_levels_are_opened_apart(writer):
 def test_a_field_with_a_coordinates_name_is_kept(writer):
     writer.field("lat", writer.sphere(1), [noise(6, 4, 4)])
     np.testing.assert_array_equal(opened(writer.path)["fields.lat"], noise(6, 4, 4))
+
+
+def test_a_checkpoint_that_xarray_took_for_netcdf_names_the_engine():
+    path = ROOT / "tests/data/climacore/checkpoint_topo_deep.hdf5"
+    assert ClimaCoreBackend().guess_can_open(path) and not ClimaCoreBackend().guess_can_open(path.with_suffix(".nc"))
+    with xr.open_dataset(path) as empty, pytest.raises(RemapError, match='engine="climacore"'):
+        empty.remap.to_grid()
+
+
+def test_the_manuals_recipe_for_pressure_levels():
+    """In isothermal air with a scale height of 7 km, a pressure p lies at 7 km times log(p0 / p)."""
+    section = (ROOT / "docs/climacore.md").read_text("utf-8").split("## Pressure levels")[1]
+    with xr.open_dataset(ROOT / "tests/data/climacore/checkpoint_topo_deep.hdf5", engine="climacore") as ds:
+        ds = ds.assign({"Y.c.ρ": 1e5 / (9.81 * 7000) * np.exp(-ds["z_c"] / 7000), "height": ds["z_c"].variable})
+        exec(section.split("```")[1].removeprefix("python"), names := {"ds": ds})
+    height = names["on_pressures"]["height"].sel(plev=5e4)
+    assert height.notnull().any() and abs(height - 7000 * np.log(2)).max() < 300

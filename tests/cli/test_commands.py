@@ -79,7 +79,7 @@ def test_flags_mean_what_keywords_do(command, line, keywords):
 def test_ranges_and_pairs():
     parsed = flags.keywords({"lat": "0:0.3:0.1", "vectors": "U:V,TAUX:TAUY", "extrapolate": "none", "z": None})
     assert parsed.pop("lat").tolist() == [0, 0.1, 0.2, 0.3]
-    assert parsed == {"vectors": [("U", "V"), ("TAUX", "TAUY")], "extrapolate": None}
+    assert parsed == {"vectors": [("U", "V"), ("TAUX", "TAUY")], "extrapolate": "none"}
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Track | None]:
     for name in positions:
         is_placed &= given[name].notnull().values.ravel()
     if not is_placed.any():
-        raise RemapError("None of the points has a position, with its level if there are levels: all are missing.")
+        raise RemapError("None of the points can be placed: each holds NaN for its position or its level.")
     for name in positions:
         values = given[name].values.ravel()
         filled = np.where(is_placed, values, values[is_placed.argmax()])

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
+from remapgpu.engines.cpu.pointers import pointers
 from remapgpu.engines.reduction import pieces
 from remapgpu.engines.reduction.pieces import BUNDLE, TILE, Cutting, Pieces
 from remapgpu.runtime import cache, threads
@@ -22,6 +23,7 @@ from remapgpu.weights.recipe import Recipe
 _TILES_A_TASK = 512
 _MOST_SPANS = 16
 _TILES_AHEAD = 1
+_VECTORS_A_GROUP = 8
 
 
 def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
@@ -56,24 +58,42 @@ def _run(
 ) -> None:
     """`addresses` says where each row begins, in the sources and in the results, and `steps` are their strides."""
     add, finish, width = *_kernels(dtype), LINE_BYTES // dtype.itemsize
-    # The last vector is filled up with copies of the last row.
-    padded = np.minimum(np.arange(-(-addresses.shape[1] // width) * width), addresses.shape[1] - 1)
-    sources, results = (each[padded].reshape(-1, width) for each in addresses)
+    groups = _groups(addresses[0], dtype.itemsize, width)
     n_tiles, sum_size = len(cut.piece_starts) - 1, int(cut.sum_starts[-1]) * pieces.parts_of_a_sum(dtype) * width
     spans, least_share = threads.spans(n_tiles, cutting.tiles_a_span), ops.least_valid_share(min_valid)
+    # A few groups are taken in turn, with their spans shared among the threads.
+    is_few = len(groups) < min(2 * threads.count(), len(spans))
 
-    def run_vectors(vectors: slice) -> None:
-        sums = np.empty(sum_size)
-        for source, result in zip(sources[vectors], results[vectors], strict=True):
+    def run_groups(some: slice) -> None:
+        for rows in groups[some]:
+            (sources, results), sums = np.ascontiguousarray(addresses[:, rows]), np.empty((len(rows), sum_size))
             threads.for_each(
-                lambda span: add(cut, span.start, span.stop, source, steps[0], recipe.n_source, sums),  # noqa: B023
+                lambda span: add(cut, span.start, span.stop, sources, steps[0], recipe.n_source, sums),  # noqa: B023
                 spans if is_few else [slice(0, n_tiles)],
             )
-            finish(cut, sums, result, steps[1], least_share)
+            finish(cut, sums, results, steps[1], least_share)
 
-    # A few vectors are taken in turn, with their spans shared among the threads.
-    is_few = len(sources) < min(threads.count(), len(spans))
-    threads.for_spans(run_vectors, len(sources), len(sources) if is_few else max(_TILES_A_TASK // n_tiles, 1))
+    threads.for_spans(
+        run_groups, len(groups), len(groups) if is_few else max(_TILES_A_TASK // n_tiles // len(groups[0]), 1)
+    )
+
+
+def _groups(addresses: np.ndarray, size: int, width: int) -> list[np.ndarray]:
+    """The numbers of the rows that go through the tiles together, as (vector, lane).
+
+    Levels that are neighbours in memory share cache lines, so they stay together. Their last vector overlaps the one
+    before it. Other rows go a vector at a time, and the last is filled up with copies of the last row.
+    """
+    ends = np.append(np.flatnonzero(np.diff(addresses) != size) + 1, len(addresses))
+    starts = np.append(0, ends[:-1])
+    if (ends - starts).min() < width:
+        rows = np.minimum(np.arange(-(-len(addresses) // width) * width), len(addresses) - 1)
+        return list(rows.reshape(-1, 1, width))
+    groups = []
+    for start, end in zip(starts, ends, strict=True):
+        vectors = np.minimum(np.arange(start, end, width), end - width)[:, None] + np.arange(width)
+        groups += [vectors[span] for span in threads.spans(len(vectors), _VECTORS_A_GROUP)]
+    return groups
 
 
 @intrinsic
@@ -106,50 +126,56 @@ def _added(so_far: Any, value: Any, weight: float) -> Any:
 def _kernels(dtype: np.dtype) -> tuple[Callable[..., None], Callable[..., None]]:
     real, size, n_parts = dtype.type, dtype.itemsize, pieces.parts_of_a_sum(dtype)
     width, quad, fills, nan = LINE_BYTES // size, QUAD_BYTES // size, ops.fill_values(dtype), dtype.type(np.nan)
-    slot = 8 * width
+    slot, lines_a_row = 8 * width, np.uint64(TILE // width)
 
     @helper
-    def stage_tile(stage: int, rows: np.ndarray, first: int, count: int, step: int, spare: np.ndarray) -> bool:
-        """Stage `count` columns from the `first` on. True if any value may be missing."""
+    def stage_tile(stage: int, rows: int, first: int, count: int, step: int, spare: int) -> bool:
+        """Stage `count` columns from the `first` on, of the rows in the table at `rows`. True if any may be missing."""
         like, has_gaps, done = lanes.splat(real(0), width), False, 0
+        start, are_neighbours = lanes.load(rows, first), step != size
+        for row in range(width):
+            are_neighbours &= lanes.load(rows + 8 * row, first) == start + row * size
         if step == size:
             done = count - count % quad
             for column in range(0, done, quad):
                 # Each turn asks for as much of the next tile as it takes of this one, a row at a time.
-                for line in range(column, column + quad):
-                    ahead = (first + _TILES_AHEAD * TILE) * size + line % (TILE // width) * LINE_BYTES
-                    lanes.prefetch(rows[np.uint64(line // (TILE // width))] + ahead)
-                vectors = lanes.transposed(rows.ctypes.data, (first + column) * size, like)
+                for n in range(quad):
+                    line = np.uint64(column + n)
+                    ahead = (first + _TILES_AHEAD * TILE) * size + np.int64(line % lines_a_row) * LINE_BYTES
+                    lanes.prefetch(lanes.load(rows + 8 * np.int64(line // lines_a_row), first) + ahead)
+                vectors = lanes.transposed(rows, (first + column) * size, like)
                 for n in range(quad):
                     has_gaps |= _staged(stage + (column + n) * slot, vectors[n], fills, nan)
-        elif rows[width - 1] - rows[0] == (width - 1) * size and (np.diff(rows) == size).all():
+        elif are_neighbours:
             done = count
             for column in range(count):
-                at = rows[0] + (first + column) * step
-                lanes.prefetch(at + TILE // 8 * step)
+                at = start + (first + column) * step
+                lanes.prefetch(at + _TILES_AHEAD * TILE * step)
                 has_gaps |= _staged(stage + column * slot, lanes.load(at, like), fills, nan)
         for column in range(done, count):
             for row in range(width):
-                spare[row] = lanes.load(rows[row] + (first + column) * step, real(0))
-            has_gaps |= _staged(stage + column * slot, lanes.load(spare.ctypes.data, like), fills, nan)
+                at = lanes.load(rows + 8 * row, first) + (first + column) * step
+                lanes.store(spare + row * size, lanes.load(at, real(0)))
+            has_gaps |= _staged(stage + column * slot, lanes.load(spare, like), fills, nan)
         return has_gaps
 
     @helper
-    def add_piece(cut: Any, piece: int, stage: int, has_gaps: bool, sums: int) -> None:
-        zero, number = lanes.splat(0.0, width), cut.sums[piece]
+    def add_piece(tables: Any, piece: int, stage: int, has_gaps: bool, sums: int) -> None:
+        numbers, bundle_starts, places, weights, piece_weights = tables
+        zero, number = lanes.splat(0.0, width), numbers[piece]
         at = sums + max(number, ~number) * n_parts * slot
         even = odd = zero, zero, zero, zero + np.inf, zero - np.inf
-        terms = range(np.uint64(BUNDLE * cut.bundle_starts[piece]), np.uint64(BUNDLE * cut.bundle_starts[piece + 1]))
+        terms = range(np.uint64(BUNDLE * bundle_starts[piece]), np.uint64(BUNDLE * bundle_starts[piece + 1]))
         # Two sums take turns, so that one addition need not wait for the last.
         if has_gaps:
             for term in terms:
-                value = lanes.load(stage + cut.places[term] * slot, zero)
-                even, odd = odd, ops.tally(even, value, cut.weights[term], zero)
+                value = lanes.load(stage + places[term] * slot, zero)
+                even, odd = odd, ops.tally(even, value, weights[term], zero)
         else:
             for term in terms:
-                value = lanes.load(stage + cut.places[term] * slot, zero)
-                even, odd = odd, _added(even, value, cut.weights[term])
-        total, valid = even[0] + odd[0], even[1] + odd[1] + (0.0 if has_gaps else cut.piece_weights[piece])
+                value = lanes.load(stage + places[term] * slot, zero)
+                even, odd = odd, _added(even, value, weights[term])
+        total, valid = even[0] + odd[0], even[1] + odd[1] + (0.0 if has_gaps else piece_weights[piece])
         low, high = min(even[3], odd[3]), max(even[4], odd[4])
         if number >= 0:
             total, valid = total + lanes.load(at, zero), valid + lanes.load(at + slot, zero)
@@ -162,21 +188,30 @@ def _kernels(dtype: np.dtype) -> tuple[Callable[..., None], Callable[..., None]]
             lanes.store(at + 3 * slot, high)
 
     def add(cut: Any, first: int, end: int, rows: np.ndarray, step: int, n_source: int, sums: np.ndarray) -> None:
-        """Add the tiles from `first` to `end` to the running sums of one vector of rows."""
+        """Add the tiles from `first` to `end` to the running sums of each vector of rows."""
         room, spare = np.empty((TILE + 1) * width), np.empty(width, real)
         stage = (np.int64(room.ctypes.data) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
+        tables = pointers((cut.sums, cut.bundle_starts, cut.places, cut.weights, cut.piece_weights))
         for tile in range(first, end):
-            if cut.piece_starts[tile] < cut.piece_starts[tile + 1]:
-                has_gaps = stage_tile(stage, rows, tile * TILE, min(TILE, n_source - tile * TILE), step, spare)
+            for vector in range(len(rows) if cut.piece_starts[tile] < cut.piece_starts[tile + 1] else 0):
+                count = min(TILE, n_source - tile * TILE)
+                table, own_sums = (
+                    np.int64(rows.ctypes.data) + vector * rows.strides[0],
+                    np.int64(sums.ctypes.data) + vector * sums.strides[0],
+                )
+                has_gaps = stage_tile(stage, table, tile * TILE, count, step, np.int64(spare.ctypes.data))
                 for piece in range(cut.piece_starts[tile], cut.piece_starts[tile + 1]):
-                    add_piece(cut, piece, stage, has_gaps, np.int64(sums.ctypes.data))
+                    add_piece(tables, piece, stage, has_gaps, own_sums)
         # Numba frees an array after its last mention.
-        room[0] = 0
+        room[0] = spare[0] = 0
 
     def finish(cut: Any, sums: np.ndarray, rows: np.ndarray, step: int, least_share: float) -> None:
-        for row in range(width):
-            for target in range(len(cut.zero_weights)):
-                mean = pieces.mean(sums, cut.sum_starts, cut.zero_weights, target, n_parts, row, width, least_share)
-                lanes.store(rows[row] + target * step, real(mean))
+        starts, zero_weights = pointers(cut.sum_starts), pointers(cut.zero_weights)
+        for vector in range(len(rows)):
+            own = pointers(sums[vector])
+            for row in range(width):
+                for target in range(len(cut.zero_weights)):
+                    mean = pieces.mean(own, starts, zero_weights, target, n_parts, row, width, least_share)
+                    lanes.store(rows[vector, row] + target * step, real(mean))
 
     return kernel(add, dtype), kernel(finish, dtype)

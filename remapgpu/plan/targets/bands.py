@@ -12,9 +12,11 @@ from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
 from remapgpu.grids.kinds.bands import Bands
 from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.protocols import Source
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.plan.targets import choice
 from remapgpu.plan.targets.labeled import LabeledTarget, described
+from remapgpu.runtime import cache
 
 NO_MEAN = "it holds categories, text or dates, which have no mean"
 
@@ -38,9 +40,14 @@ def global_target(horizontal: Horizontal, **where: Any) -> LabeledBands:
     source = horizontal.source
     for name in where:
         raise RemapError(f"A global mean has no target. Leave out {name}=, or mask the data to a region first.")
-    if (areas := source.areas()) is None:
+    if not (area := cache.shared.get(("whole area", source.token), lambda: _whole_area(source))):
         raise RemapError(f"A mean needs the area of each column, and those of {source.name} aren't known.")
-    return LabeledBands(Bands(None, source.on_sphere, float(areas.sum())), (), {})
+    return LabeledBands(Bands(None, source.on_sphere, area), (), {})
+
+
+def _whole_area(source: Source) -> float:
+    areas = source.areas()
+    return 0.0 if areas is None else float(areas.sum())
 
 
 def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **others: Any) -> LabeledBands:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from remapgpu.engines import ops
+from remapgpu.engines.cpu.pointers import pointers
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import kernel
 from remapgpu.steps.tracks import arithmetic
@@ -44,8 +45,9 @@ def _locator(dtype: np.dtype) -> Callable[..., None]:
         flags: int,
         places: Any,
     ) -> None:
+        tables, terms, strides, found = pointers(stencils), pointers(arrays), pointers(steps), pointers(places)
         for point in range(first, end):
-            arithmetic.locate_point(point, stencils, arrays, steps, targets[point], n_levels, flags, places, fills)
+            arithmetic.locate_point(point, tables, terms, strides, targets[point], n_levels, flags, found, fills)
 
     return kernel(locate_points, dtype)
 
@@ -66,9 +68,11 @@ def _weigher(dtype: np.dtype) -> Callable[..., None]:
         results: Any,
     ) -> None:
         last_level, flags, least_share = numbers
+        tables, factors, values = pointers(stencils), pointers(weights), pointers(fields)
+        strides, found = pointers(steps), pointers(places)
         for point in range(first, end):
             results[point] = arithmetic.weigh_point(
-                point, stencils, weights, fields, steps, places, last_level, flags, (least_share, fills)
+                point, tables, factors, values, strides, found, last_level, flags, (least_share, fills)
             )
 
     return kernel(weigh_points, dtype)

@@ -21,3 +21,9 @@ class SingleColumn:
 
     def areas(self) -> None:
         return None
+
+
+class OwnColumns(SingleColumn):
+    """Any number of columns on any grid, of which only the levels are to change."""
+
+    name = token = "the data's own columns"

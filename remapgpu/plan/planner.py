@@ -16,7 +16,7 @@ from remapgpu.errors import RemapError
 from remapgpu.formats.maps.bare import BareWeights
 from remapgpu.formats.maps.read import read_map
 from remapgpu.formats.netcdf import truncation
-from remapgpu.grids.column import SingleColumn
+from remapgpu.grids.column import OwnColumns, SingleColumn
 from remapgpu.grids.protocols import Source
 from remapgpu.plan import targets
 from remapgpu.plan.build import Selection, build
@@ -38,8 +38,9 @@ _MEANS: Mapping[str | None, Callable[..., LabeledTarget]] = {
     "zonal_mean": bands.zonal_target,
     "global_mean": bands.global_target,
 }
-# With no horizontal axes named, every column stays where it is, however many there are.
 _SINGLE_COLUMN = Horizontal((), (), SingleColumn())
+# With no horizontal axes named, every column stays where it is, however many there are.
+_OWN_COLUMNS = Horizontal((), (), OwnColumns())
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,9 @@ class Request:
         offline = self._map_file()
         if isinstance(offline, MapFile):
             return Planner(self.options, _on_map(variables, offline.source), targets.map_target(offline))
-        if self.analysis == "levels_only" or self._is_for_single_column(variables):
+        if self.analysis == "levels_only":
+            return Planner(self.options, (_OWN_COLUMNS,), LabeledTarget(OwnColumns(), (), {}))
+        if self._is_for_single_column(variables):
             return Planner(self.options, (_SINGLE_COLUMN,), LabeledTarget(SingleColumn(), (), {}))
         known = stated.read(self.options.source)
         find = maps.for_bare_weights if offline else sources.find
@@ -187,7 +190,7 @@ class Planner:
         """The plan for other data on the same sources. It needs no coordinates, but any that it has must agree."""
         if isinstance(source := self.horizontals[0].source, MapSource):
             horizontals = _on_map(variables, source)
-        elif self.horizontals[0] is _SINGLE_COLUMN:
+        elif self.horizontals[0] in (_SINGLE_COLUMN, _OWN_COLUMNS):
             horizontals = self.horizontals
         else:
             question = "find again", stated.token(self.horizontals)

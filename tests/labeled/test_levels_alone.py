@@ -97,6 +97,7 @@ def test_a_pressure_that_is_a_dataarray():
     result = data.drop_vars("PS").isel(time=[2, 0]).remap.to_levels(plev=PLEV, pressure=data["PS"])
     assert_exact(result["X"])
     assert set(result) == {"X"}
+    assert_exact(data["X"].remap.to_levels(plev=PLEV, pressure=pressure(data).assign_attrs(units="1")))
     with pytest.raises(RemapError, match="lacks the data's time"):
         data["X"].remap.to_levels(plev=PLEV, pressure=in_hectopascals.isel(time=[0, 1]))
 

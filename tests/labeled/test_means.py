@@ -7,7 +7,7 @@ import xarray as xr
 import remapgpu
 from remapgpu import RemapError, cli
 from remapgpu.engines import dispatch
-from remapgpu.grids import Grid
+from remapgpu.grids import Grid, Plane, Quadrature
 from remapgpu.grids.kinds.bands import Bands
 from remapgpu.weights.methods import BAND_MEANS
 from remapgpu.weights.recipe import Recipe
@@ -91,6 +91,15 @@ def test_means_of_a_known_field(grid):
     np.testing.assert_allclose(zonal["f"].weighted(zonal["gw"]).mean(), whole["f"], rtol=1e-12)
     assert zonal["f"].attrs["cell_methods"] == "time: mean longitude: mean"
     assert whole["f"].dims == () and "lon" not in zonal.variables
+
+
+@pytest.mark.parametrize("y_edges", [np.array([0.0, 1, 5]), None], ids=["plane", "slice"])
+def test_the_mean_over_a_plane_of_uneven_elements(y_edges):
+    grid = Grid(Plane(np.array([0.0, 1, 3, 6]), y_edges), Quadrature("gll", 4))
+    dims, shape = (("elem", "i"), (-1, 4)) if y_edges is None else (("elem", "j", "i"), (-1, 4, 4))
+    y, x = (xr.Variable(dims, each.reshape(shape)) for each in grid.coordinates())
+    data = xr.Dataset({"f": x**2 + y}, {"x": x} if y_edges is None else {"x": x, "y": y})
+    np.testing.assert_allclose(data.remap.global_mean()["f"], 12 if y_edges is None else 14.5, rtol=1e-13)
 
 
 def test_a_wind_is_averaged_by_its_components():

@@ -17,6 +17,7 @@ from remapgpu.grids.targets import Rectilinear
 from remapgpu.plan.targets import choice
 from remapgpu.plan.targets.labeled import LabeledTarget, described
 from remapgpu.runtime import cache
+from remapgpu.weights.bands import column_areas
 
 NO_MEAN = "it holds categories, text or dates, which have no mean"
 
@@ -46,7 +47,7 @@ def global_target(horizontal: Horizontal, **where: Any) -> LabeledBands:
 
 
 def _whole_area(source: Source) -> float:
-    areas = source.areas()
+    areas = column_areas(source)
     return 0.0 if areas is None else float(areas.sum())
 
 

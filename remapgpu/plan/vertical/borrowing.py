@@ -75,6 +75,10 @@ def _one_array(variables: Variables, keywords: Mapping[str, Any], keyword: str, 
     """A pressure without levels is that of the surface."""
     name = f"<the {keyword}>"
     array = _matched(variables, given.to_dataset(name=name), [name], keyword).variables[name]
+    if array.attrs.get("units") == "1":
+        # xarray's arithmetic hands a hybrid coefficient's units on to the pressure that is made from it.
+        array = array.copy(deep=False)
+        del array.attrs["units"]
     level_axes = Vertical(variables, PRESSURE).axes
     if keyword == "height" or not level_axes or not level_axes.isdisjoint(array.dims):
         return Borrowed({**keywords, keyword: name}, {name: array})

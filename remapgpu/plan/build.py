@@ -147,7 +147,7 @@ class _Builder:
         """Those that are wanted, with the fields that they can't be understood without."""
         chosen = self._selection.fields
         fields = {key: self._steps.field(key, on) for key, on in placed.items() if chosen is None or key in chosen}
-        needed = {name for field in fields.values() for name in self._companions(field)}
+        needed = {name for field in fields.values() for name in self._companions(field)} if chosen else set()
         fields |= {key: self._steps.field(key, placed[key]) for key in needed.intersection(placed) - fields.keys()}
         return {key: fields[key] for key in placed if key in fields}
 
@@ -156,9 +156,17 @@ class _Builder:
         yield from field.decoded.text("coordinates").split()
         yield field.recorded.get("remap_fraction")
         yield field.recorded.get(SURFACE_ATTRIBUTE)
-        for dim in field.sizes.keys() - field.new_axes.keys():
+        own_axes = field.sizes.keys() - field.new_axes.keys()
+        for dim in own_axes:
             if dim in self._variables:
                 yield from formula_terms(self._variables[dim].text("formula_terms")).values()
+        # EAMxx and CAM's dry-mass levels have coefficients, but no formula that names the surface pressure.
+        coefficients = self._variables.with_role(Role.HYBRID_COEFFICIENT)
+        if any(not own_axes.isdisjoint(self._level_axes_of(name)) for name in coefficients):
+            yield from self._variables.with_role(Role.SURFACE_PRESSURE, Role.DRY_SURFACE_PRESSURE)
+
+    def _level_axes_of(self, coefficient: Hashable) -> list[Hashable]:
+        return [dim for dim in self._variables[coefficient].dims if not self._variables.is_time(dim)]
 
     def _tasks(self, fields: dict[Hashable, Field], around: Surroundings) -> Iterator[Task]:
         done: set[Hashable] = set()

@@ -12,8 +12,12 @@ import numpy as np
 from remapgpu.engines import dispatch, ops
 from remapgpu.engines.arrays import Array, is_on_device, module_of, moved_to, working_dtype
 from remapgpu.engines.choice import Engine
+from remapgpu.errors import RemapError
 from remapgpu.steps.model import Workspace
 from remapgpu.weights.recipe import Recipe
+
+# A land fraction that never reaches this is what rounding has left of a difference.
+_LEAST_LAND = 1e-5
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,20 @@ class TimesFraction:
     """Its auxiliary is the clean fraction. If the field has gaps inside that, it adds the part that is valid."""
 
     description: str
+    land_fraction: str | None = None
+    """The fraction's name, if it was found and not asked for. Then the field can't have values where there's no land."""
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         (fraction,), xp = auxiliaries, module_of(arrays[0])
         is_missing = ops.is_missing(arrays[0])
         for other in arrays[1:]:
             is_missing |= ops.is_missing(other)
+        if self.land_fraction and fraction.size and fraction.max() < _LEAST_LAND and not is_missing.all():
+            raise RemapError(
+                f"{self.land_fraction!r} is zero everywhere, as it is in a difference or an anomaly, so it can't weight "
+                f"the fields. Before subtracting, use ds.set_coords(['lat', 'lon', {self.land_fraction!r}, 'area']). "
+                "Or pass fraction=False for no weighting."
+            )
         is_inside, zero = fraction > 0, fraction.dtype.type(0)
         counts = is_inside & ~is_missing
         products = [xp.where(counts, each.astype(fraction.dtype, copy=False), zero) * fraction for each in arrays]
@@ -92,6 +104,16 @@ class OverFraction:
         for each in fields:
             each /= divisor
         return fields
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """For a land mask, which is then set in every cell that has land."""
+
+    description = "rounded"
+
+    def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
+        return [module_of(each).rint(each) for each in arrays]
 
 
 def without_gaps(fraction: Array) -> Array:

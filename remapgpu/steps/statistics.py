@@ -6,7 +6,8 @@ there, and those of a maximum, a minimum, a quantile or a spread don't. Turning 
 For each level and time, the values on the columns nearest each pole are fitted by least squares with a smooth flow plus
 a constant in each component. The flow's Cartesian components are quadratics, and it has cubic terms of pure rotation
 and divergence too. The pair is a statistic if the constants are a fair part of the values and stand clear of what the
-fit leaves over. Squares can be too rough for that, but give themselves away by never changing sign.
+fit leaves over. On a coarse grid the fit is poor, so it is also enough that the northward values lean one way round
+both poles, which no flow that keeps its mass can do. Squares give themselves away by never changing sign.
 """
 
 import math
@@ -27,6 +28,9 @@ _TERMS = 16
 _LEAST_VARIANCE_RATIO = 5.0
 # As a share of the root mean square. Constants that are smaller do less harm turned than the flow beside them unturned.
 _LEAST_CONSTANT = 0.08
+# The mean northward value over its root mean square. Those winds gave at most 0.3, and their extremes and quantiles
+# over levels at least 0.63.
+_LEAST_LEAN = 0.55
 # A mean of squares less a squared mean can be a little below zero.
 _ROUNDING_OF_VARIANCES = 0.01
 
@@ -67,7 +71,11 @@ def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Arr
     left_over = total - squares[..., :_TERMS].sum(axis=-1)
     by_constants, constants = squares[..., _TERMS - 2 : _TERMS].sum(axis=-1), squares[..., _TERMS:].sum(axis=-1)
     stand_clear = by_constants / 2 > _LEAST_VARIANCE_RATIO * left_over / (2 * _COLUMNS - _TERMS)
-    are_offset = stand_clear & (constants * _COLUMNS > _LEAST_CONSTANT**2 * total)
+    north = seen[..., _COLUMNS:]
+    leans = north.mean(axis=(-1, -2)) ** 2 > _LEAST_LEAN**2 * (north * north).mean(axis=(-1, -2))
+    are_offset = (stand_clear | (leans & is_whole.all(axis=(-1, -2)) & (len(sample.columns) == 2))) & (
+        constants * _COLUMNS > _LEAST_CONSTANT**2 * total
+    )
 
     least_peak = xp.minimum(seen[..., :_COLUMNS].max(axis=(-1, -2)), seen[..., _COLUMNS:].max(axis=(-1, -2)))
     are_magnitudes = least_peak * _ROUNDING_OF_VARIANCES > xp.maximum(-seen.min(axis=(-1, -2)), 0)

@@ -40,7 +40,7 @@ def _nearest_of(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def _on_sphere(grid: Grid, points: np.ndarray) -> np.ndarray:
     # Searching in native order makes ties fall the same way whatever the order of the columns.
-    native = replace(grid, columns=None, per_element=False).positions()
+    native = replace(grid, columns=None, stored_size=None, per_element=False).positions()
     node = _nearest_of(native, points)
     if grid.quadrature.kind == "gll" and grid.per_element:
         # The copies of a node on an edge may differ, so take the one on the target's side.

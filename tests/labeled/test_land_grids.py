@@ -90,6 +90,10 @@ def test_ocean_columns_that_cannot_be_placed_are_absent(method):
     with pytest.raises(GridError, match="source="):
         found(cut)
     xr.testing.assert_allclose(cut.remap.to_grid(10, method=method, source="ne6pg2").snow, expected)
+    trimmed = data.isel(lndgrid=slice(1, 500))
+    whole = data.assign(snow=data["snow"].where(data["lndgrid"] < 500)).remap.to_grid(10, method=method).snow
+    part = trimmed.remap.to_grid(10, method=method, source="ne6pg2").snow
+    np.testing.assert_allclose(part, whole)
 
 
 def test_columns_that_may_hold_values_are_never_left_out():

@@ -89,3 +89,9 @@ def test_the_fields_of_a_group_with_no_grid_are_named(tmp_path):
     scattered("ocean").to_netcdf(tmp_path / "in.nc", "a", group="sea")
     (note,) = converted(xr.Dataset(), tmp_path, grid=30).notes
     assert "/sea" in note and "'sst' was not remapped" in note
+
+
+@pytest.mark.filterwarnings("error")
+def test_months_that_groupby_gave_the_coordinates_are_no_grid():
+    monthly = xr.concat([history().reset_coords()] * 12, "month", data_vars="all").assign(mean=("month", np.ones(12)))
+    assert monthly.remap.to_grid(30)["mean"].dims == ("month",)

@@ -21,6 +21,7 @@ FINE_LAT, FINE_LON = np.arange(-87.5, 90, 5), np.arange(0.0, 360, 2)
         (FINE_LAT, [90, 270]),
         (FINE_LAT, [0, 90, 180, 270]),
         ([-60, 0, 60], [0, 90, 180, 270]),
+        (FINE_LAT, np.arange(0, 360, 45)),
     ],
 )
 def test_a_few_far_apart_values_are_points(lat, lon):

@@ -249,3 +249,10 @@ def test_what_only_looks_like_a_pair():
 def test_bad_input_is_named(keywords, message):
     with pytest.raises(RemapError, match=message):
         winds().remap.to_grid(GRID, **keywords)
+
+
+def test_quantiles_over_the_levels_of_a_coarse_real_wind_are_not_turned():
+    data = xr.load_dataset(shared_file("models/E3SM-MMF.mli.0010-01-01-00000.nc"))[["state_u", "state_v"]]
+    quantiles = data.rename(state_u="U", state_v="V").quantile([0, 0.1, 0.9, 1], "lev")
+    found, scalars = (quantiles.remap.to_grid(source="ne4pg2", vectors=each) for each in (None, False))
+    xr.testing.assert_allclose(found, scalars, rtol=0, atol=1e-12)

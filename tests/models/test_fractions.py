@@ -195,3 +195,21 @@ def test_other_area_weights_are_worked_out_anew(remap, tmp_path):
     np.testing.assert_allclose(result["areapg2"], result["area"], rtol=1e-12)
     # CF accepts only an area that converts to square metres.
     assert "cell_measures" not in result["T"].attrs | result["T"].encoding
+
+
+@everywhere
+def test_the_land_mask_is_set_wherever_there_is_land(remap, tmp_path):
+    ds = history()
+    ds["landmask"] = ds["landfrac"] * 0 + 1
+    ds["landmask"].encoding = {"dtype": np.dtype("i4"), "_FillValue": -9999}
+    result = remap(ds, tmp_path)
+    np.testing.assert_array_equal(result["landmask"], np.where(result["landfrac"] > 0, 1, np.nan))
+
+
+@pytest.mark.parametrize("rounding", [0, 1e-8])
+def test_a_difference_needs_its_land_fraction(rounding):
+    ds = history()
+    with pytest.raises(RemapError, match="'landfrac' is zero everywhere.*set_coords"):
+        (ds.set_coords(["lat", "lon", "area"]) * rounding).remap.to_grid()
+    difference = ds.set_coords(["lat", "lon", "area", "landfrac"]) * 0.5
+    np.testing.assert_allclose(total(difference.remap.to_grid(), "SNOWDP"), total(ds, "SNOWDP") / 2, rtol=1e-12)

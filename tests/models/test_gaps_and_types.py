@@ -105,3 +105,12 @@ def test_levels_that_cdo_called_y_are_z_beside_a_latitude(tmp_path):
     for result in (ds.remap.to_grid(), by_command(ds, tmp_path)):
         assert (result["lev"].axis, result["lat"].axis) == ("Z", "Y")
     assert ds["lev"].axis == "Y"
+
+
+def test_a_selection_keeps_the_surface_pressure_that_no_formula_names(tmp_path):
+    data = load(write(tmp_path / "in.nc"))
+    del data["lev"].attrs["formula_terms"]
+    data.to_netcdf(tmp_path / "bare.nc")
+    for name in "T", "TS":
+        remapgpu.convert(tmp_path / "bare.nc", tmp_path / f"{name}.nc", vars=name)
+        assert ("PS" in load(tmp_path / f"{name}.nc")) == (name == "T")

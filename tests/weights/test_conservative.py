@@ -234,3 +234,9 @@ def test_bounds_that_all_overlap_are_refused_quickly():
     bounds = np.stack([-edges, edges + 1], axis=-1)
     with pytest.raises(remapgpu.TooLargeError, match="Check the bounds"):
         matrix_of(cube(2), targets.rectilinear(edges, edges, bounds, bounds))
+
+
+def test_vertices_may_lie_a_rounding_error_to_either_side_of_a_meridian():
+    corners = corners_of(CubedSphere(4))
+    corners = corners + np.random.default_rng(0).normal(0, 3e-17, corners.shape)
+    assert_conserves(Grid(QuadMesh.from_corners(corners), Quadrature("cells", 2)), targets.global_grid(10))

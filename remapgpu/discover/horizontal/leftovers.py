@@ -19,7 +19,7 @@ def find(variables: Variables, horizontals: Sequence[Horizontal]) -> dict[Hashab
     if not horizontals[0].dims:
         return {}
     known = {dim for each in horizontals for dim in each.dims}
-    unknown = _horizontal_axes(variables, {each.source.size for each in horizontals}) - known
+    unknown = _horizontal_axes(variables, {each.source.size for each in horizontals}, known) - known
     return fields_along(variables, unknown, horizontals)
 
 
@@ -63,7 +63,7 @@ def _is_free(variables: Variables, dim: Hashable) -> bool:
     return may_be_horizontal(dim) and not variables.is_time(dim)
 
 
-def _horizontal_axes(variables: Variables, source_sizes: set[int]) -> set[Hashable]:
+def _horizontal_axes(variables: Variables, source_sizes: set[int], known: set[Hashable]) -> set[Hashable]:
     """Those that look so by their names, by coordinates of their own, or by being as long as a source."""
     sizes = variables.sizes
     kinds = Axis.COLUMN, Axis.MODEL_COLUMN, Axis.GRID_SIDE, Axis.OTHER_HORIZONTAL
@@ -71,7 +71,8 @@ def _horizontal_axes(variables: Variables, source_sizes: set[int]) -> set[Hashab
     found |= {dim for dim in long_axes(variables) if sizes[dim] in source_sizes}
     for lat, _ in coordinates.on_sphere(variables):
         dims = [dim for dim in variables[lat].dims if _is_free(variables, dim)]
-        if math.prod(sizes[dim] for dim in dims) >= FEWEST_COLUMNS:
+        # A source's own coordinates gain axes such as 'month' from groupby.
+        if known.isdisjoint(dims) and math.prod(sizes[dim] for dim in dims) >= FEWEST_COLUMNS:
             found.update(dims)
     rows, columns = (
         {variables[name].dims[0] for name in coordinates.named(variables, role) if len(variables[name].dims) == 1}

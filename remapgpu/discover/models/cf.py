@@ -9,7 +9,7 @@ CONVENTIONS = Conventions(
         Role.LONGITUDE: (r"(.*_)?[cx]?long?(itude)?s?(2d)?(_.*)?",),
         Role.OUTLINE: (r".*(bnds|bounds|vertices|corner).*",),
         Role.NOT_A_GRID_COORDINATE: ("uxgrid_.*",),
-        Role.CELL_AREA: ("area", "grid_area", "cell_area"),
+        Role.CELL_AREA: ("area", "grid_area", "cell_area", "areacell[ao]"),
         Role.ROW_WEIGHT: ("gwt?", "w_stag", "nlon", "wnummax", "coslat"),
         Role.AREA_FRACTION: ("sft(l|o|gi)f",),
         Role.PRESSURE: ("plev", "pres", "pressure", "pressure_level"),

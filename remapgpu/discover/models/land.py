@@ -11,6 +11,7 @@ CONVENTIONS = Conventions(
         # Vector history gives each plant type, soil column and land unit the position of its cell.
         Role.NOT_A_GRID_COORDINATE: ("(pfts|cols|land|grid|topo)1d_.*",),
         Role.LAND_FRACTION: ("landfrac",),
+        Role.LAND_MASK: ("landmask", "pftmask"),
         Role.LAND_MODEL_MASK: ("pftmask",),
         Role.AREA_FRACTION: ("frac", "pct_.*"),
     },

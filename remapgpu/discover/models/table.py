@@ -21,6 +21,7 @@ class Role(Enum):
     AREA_WEIGHT = "another measure of the cells' areas"
     AREA_FRACTION = "a fraction of each cell's area"
     LAND_FRACTION = "the fraction that a land model's fields stand for"
+    LAND_MASK = "1 in the cells that have land"
     LAND_MODEL_MASK = "a mask that only a land model writes"
     ZERO_WHERE_ABSENT = "a surface's temperature, which is 0 K where that surface is absent"
     PRESSURE = "pressure on levels"

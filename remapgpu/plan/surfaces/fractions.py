@@ -5,13 +5,14 @@ from difflib import get_close_matches
 
 from remapgpu.discover import surfaces
 from remapgpu.discover.horizontal.axes import Horizontal
+from remapgpu.discover.models.table import Role
 from remapgpu.discover.schema import Schema
 from remapgpu.engines.arrays import working_dtype
 from remapgpu.errors import RemapError
 from remapgpu.plan.fields import Field, PlannedStep
 from remapgpu.plan.operands import COLUMNS, Derived, operand_of
 from remapgpu.plan.options import FractionArgument
-from remapgpu.steps.fractions import CleanFraction, GapsAsZero, OverFraction, RemappedFraction, TimesFraction
+from remapgpu.steps.fractions import CleanFraction, GapsAsZero, OverFraction, RemappedFraction, Rounded, TimesFraction
 
 NO_LAND_FRACTION = (
     "This land model's data has no landfrac, so a coastal cell counts as if it were all land, and totals aren't kept. "
@@ -35,13 +36,11 @@ class FractionPlanner:
         self._derived: dict[tuple[Hashable, ...], tuple[Derived, Derived]] = {}
 
     def fraction_of(self, key: Hashable, cells: Horizontal) -> Hashable | None:
-        """The variable that weights a field, if any does. A fraction isn't weighted, and neither are flags."""
+        """The variable that weights a field, if any does. A fraction isn't weighted, and nor are most flags."""
         name = self._variables.name_of(key)
-        if (
-            key in self.fractions
-            or not cells.dims
-            or not (self._variables[key].is_continuous or self._by_field.get(name))
-        ):
+        is_land_mask = self._of_land.get(cells) is not None and self._variables.has_role(key, Role.LAND_MASK)
+        can_be_weighted = self._variables[key].is_continuous or self._by_field.get(name) or is_land_mask
+        if key in self.fractions or not cells.dims or not can_be_weighted:
             return None
         if name in self._by_field:
             return self._by_field[name] or None
@@ -69,8 +68,11 @@ class FractionPlanner:
                 "levels first, with ds.remap.to_levels(), and then remap."
             )
         clean, remapped = self._weights(fraction, field)
-        field.before.append(PlannedStep(TimesFraction(f"weighted by {fraction}"), (clean,)))
+        found = str(fraction) if fraction in self._of_land.values() else None
+        field.before.append(PlannedStep(TimesFraction(f"weighted by {fraction}", found), (clean,)))
         field.after.append(PlannedStep(OverFraction(), (remapped,)))
+        if self._variables.has_role(field.key, Role.LAND_MASK):
+            field.after.append(PlannedStep(Rounded()))
         field.recorded["remap_fraction"] = str(fraction)
         field.may_gain_gaps = True
 

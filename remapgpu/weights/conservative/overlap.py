@@ -56,6 +56,8 @@ def overlaps(vertices: np.ndarray, areas: np.ndarray, lines: Lines) -> Any:
     x, y, z = vertices.reshape(-1, 3).T
     lon = np.arctan2(y, x)
     lon[lon < 0] += 2 * np.pi
+    # Rounded up to a whole turn, a vertex would be in the last column, yet no farther west than one at 0.
+    lon[lon == 2 * np.pi] = 0
     points = np.stack([x, y, z, np.sqrt(x * x + y * y), lon], axis=-1)
     columns = np.digitize(lon, lines.meridians[1:-1, 0])
 

@@ -8,7 +8,7 @@ from remapgpu.batch import paths
 from remapgpu.batch.outputs import plan_groups
 from remapgpu.batch.settings import Settings, named_files, resolved
 from remapgpu.formats import atomic
-from remapgpu.formats.netcdf.inputs import open_input
+from remapgpu.formats.zarr.inputs import open_file_or_store
 from remapgpu.grids import names
 from remapgpu.remapper import Remapper
 
@@ -21,7 +21,7 @@ def write_weights(source: str, output: Path, overwrite: bool, keywords: Mapping[
     if names.is_name(source):
         remapper = Remapper(source, **resolved(keywords))
     else:
-        with open_input(Path(source)) as opened:
+        with open_file_or_store(Path(source)) as opened:
             plans, _ = plan_groups(opened.groups, Settings(resolved(keywords), variables=()))
         remapper = Remapper.from_planner(next(iter(plans.values())).planner)
     output.parent.mkdir(parents=True, exist_ok=True)

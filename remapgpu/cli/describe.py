@@ -12,7 +12,7 @@ from remapgpu.batch.settings import Settings, resolved
 from remapgpu.cli.text import counted, printable
 from remapgpu.engines.cuda import device
 from remapgpu.errors import RemapError
-from remapgpu.formats.netcdf.inputs import open_input
+from remapgpu.formats.zarr.inputs import open_file_or_store
 from remapgpu.plan.explain import explain
 from remapgpu.runtime import memory, threads
 from remapgpu.version import VERSION
@@ -32,9 +32,10 @@ def machine() -> Iterator[str]:
 def file(path: Path, keywords: dict[str, Any]) -> Iterator[str]:
     settings = Settings(resolved(keywords))
     try:
-        with open_input(path) as opened:
+        with open_file_or_store(path) as opened:
             plans, refusals = plan_groups(opened.groups, settings)
-            yield f"{path}: {opened.data_model}, {path.stat().st_size / 1e6:,.1f} MB"
+            kind = "Zarr store" if path.is_dir() else f"{opened.data_model}, {path.stat().st_size / 1e6:,.1f} MB"
+            yield f"{path}: {kind}"
             for group in opened.groups:
                 if len(opened.groups) > 1:
                     yield f"\nGroup {group.path}"

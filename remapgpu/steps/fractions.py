@@ -68,7 +68,7 @@ class TimesFraction:
 
     description: str
     land_fraction: str | None = None
-    """The fraction's name, if it was found and not asked for. Then the field can't have values where there's no land."""
+    """The fraction's name, if it was found and not asked for. With no land at all, no field has values."""
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         (fraction,), xp = auxiliaries, module_of(arrays[0])
@@ -77,9 +77,9 @@ class TimesFraction:
             is_missing |= ops.is_missing(other)
         if self.land_fraction and fraction.size and fraction.max() < _LEAST_LAND and not is_missing.all():
             raise RemapError(
-                f"{self.land_fraction!r} is zero everywhere, as it is in a difference or an anomaly, so it can't weight "
-                f"the fields. Before subtracting, use ds.set_coords(['lat', 'lon', {self.land_fraction!r}, 'area']). "
-                "Or pass fraction=False for no weighting."
+                f"{self.land_fraction!r} is zero everywhere, as it is in a difference or an anomaly, so it can't "
+                "weight the fields. Before subtracting, use "
+                f"ds.set_coords(['lat', 'lon', {self.land_fraction!r}, 'area']). Or pass fraction=False."
             )
         is_inside, zero = fraction > 0, fraction.dtype.type(0)
         counts = is_inside & ~is_missing

@@ -164,5 +164,5 @@ def _would_alias(source: Source, target: Target) -> bool:
 
 
 def _is_too_large_to_smooth(source: Source, target: Target) -> bool:
-    """Quadratics take five times the memory of first order, and a target that is no finer shows no steps."""
-    return source.size > _MOST_SMOOTHED_CELLS and target.spacing >= source.spacing
+    """Quadratics take five times the memory of first order, and a target that is hardly finer shows no steps."""
+    return source.size > _MOST_SMOOTHED_CELLS and 2 * target.spacing >= source.spacing

@@ -19,7 +19,7 @@ from remapgpu.weights.overlaps.tilings import QUADS_A_SPAN, quads_across
 _TABLE_BYTES = 4
 _NUMBERING_BYTES = 12
 _POSITION_BYTES = 50
-_BYTES_AN_OVERLAP = 36
+_BYTES_AN_OVERLAP, _BYTES_A_SMOOTH_OVERLAP = 36, 120
 # A map file lists the position and area of every column, and its weights pass through two sparse matrices.
 _MAP_BYTES_A_COLUMN, _MAP_BYTES_A_WEIGHT = 72, 40
 
@@ -33,10 +33,14 @@ def require_room(source: Source, target: Target, method: Method) -> None:
         overlaps = _overlaps(source.spacing, target)
         if not (source.holds_means or method.fits_quadratics):
             overlaps = max(overlaps, _overlaps_in_one_span(source, target))
-        needed += round(_BYTES_AN_OVERLAP * overlaps * source.size / source.native_size)
+        an_overlap = _BYTES_A_SMOOTH_OVERLAP if method.fits_quadratics and source.holds_means else _BYTES_AN_OVERLAP
+        needed += round(an_overlap * overlaps * source.size / source.native_size)
     elif method.picks or (source.holds_means and not method.needs_cells):
         needed = max(needed, source.size * _POSITION_BYTES)
-    memory.require(needed, f"The set of {_described(source, target, method)}", _cure(source, target))
+    cure = _cure(source, target)
+    if method.fits_quadratics and source.holds_means:
+        cure += " The method 'conservative' takes less."
+    memory.require(needed, f"The set of {_described(source, target, method)}", cure)
 
 
 def require_room_for_map(source: Source, target: Target, method: Method) -> None:

@@ -47,7 +47,8 @@ def test_selection():
     (outcome,) = remapgpu.convert("run/a.nc", "out.nc", vars=["T", "PRECT"], exclude=["hyai", "sst"])
     assert outcome.notes == ("There is no 'sst' to exclude. Did you mean 'SST'?",)
     expected = load("run/a.nc").remap.to_grid()
-    others = [name for name in expected if expected[name].attrs.get("remap_method") and name not in ("T", "PRECT")]
+    kept = "T", "PRECT", "PS"
+    others = [name for name in expected if expected[name].attrs.get("remap_method") and name not in kept]
     assert_same_values(load("out.nc"), expected.drop_vars([*others, "hyai"]))
     with pytest.raises(ConversionError, match=r"no variable 'prect'\. Did you mean 'PRECT'"):
         remapgpu.convert("run/a.nc", "other.nc", vars="prect")

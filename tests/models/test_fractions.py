@@ -209,7 +209,7 @@ def test_the_land_mask_is_set_wherever_there_is_land(remap, tmp_path):
 @pytest.mark.parametrize("rounding", [0, 1e-8])
 def test_a_difference_needs_its_land_fraction(rounding):
     ds = history()
-    with pytest.raises(RemapError, match="'landfrac' is zero everywhere.*set_coords"):
+    with pytest.raises(RemapError, match=r"'landfrac' is zero everywhere.*set_coords"):
         (ds.set_coords(["lat", "lon", "area"]) * rounding).remap.to_grid()
     difference = ds.set_coords(["lat", "lon", "area", "landfrac"]) * 0.5
     np.testing.assert_allclose(total(difference.remap.to_grid(), "SNOWDP"), total(ds, "SNOWDP") / 2, rtol=1e-12)

@@ -185,7 +185,7 @@ def _sources(plans: list[GroupPlan]) -> str:
 
 
 def _target(plans: list[GroupPlan]) -> str:
-    return _listed(each.plan.target.name for each in plans)
+    return _listed(each.plan.target.name or "new levels" for each in plans)
 
 
 def _methods(plans: list[GroupPlan]) -> str:

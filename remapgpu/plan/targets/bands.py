@@ -33,6 +33,10 @@ class LabeledBands(LabeledTarget):
             cells["gw"] = described("gw", self.dims, bands.latitude_weights())
         return cells | ({"area": described("area", self.dims, self.target.areas())} if self.target.on_sphere else {})
 
+    @property
+    def name(self) -> str:
+        return str(self)
+
     def __str__(self) -> str:
         return f"{self.target.shape[0]} bands of latitude" if self.dims else "the mean over the whole source"
 

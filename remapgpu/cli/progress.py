@@ -21,11 +21,13 @@ class Report(Observer):
         self._sizes: dict[Path, int] = {}
         self._shown: Counter[Path] = Counter()
         self._bar: Any = None
+        self._has_started = False
 
     def __enter__(self) -> Self:
         return self
 
     def started(self, inputs: list[Path]) -> None:
+        self._has_started = True
         self._sizes = {path: path.stat().st_size if path.is_file() else 0 for path in inputs}
         if sys.stderr.isatty() and not self._quiet:
             from rich import progress
@@ -71,7 +73,9 @@ class Report(Observer):
         if self._counts and not self._quiet:
             print(self._summary(), flush=True)
         if isinstance(error, KeyboardInterrupt | SystemExit):
-            print("Stopped. To finish, run the same command with --skip-existing.", file=sys.stderr)
+            # Before the start, --skip-existing might extend a store that the job was to replace.
+            how = "with --skip-existing" if self._has_started else "again"
+            print(f"Stopped. To finish, run the same command {how}.", file=sys.stderr)
         if isinstance(error, ConversionError):
             # Each failure has been shown already.
             sys.exit(1)

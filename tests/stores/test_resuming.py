@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import remapgpu
+from remapgpu.batch.stores.job import StoreJob
 from remapgpu.errors import RemapError
 from remapgpu.formats.zarr.draft import Draft
 from tests.files.histories import write
@@ -136,8 +137,8 @@ def test_a_store_that_lost_a_chunk_or_has_no_record_is_not_up_to_date(paths, sto
 def test_growing_never_drops_an_array_that_the_user_added(paths, store):
     convert(paths[:1], store)
     xr.Dataset({"mine": 1}).to_zarr(store, mode="a", consolidated=False)
-    with pytest.raises(RemapError, match="--overwrite"):
-        convert(paths, store, skip_existing=True)
+    with pytest.raises(RemapError, match="drop the array 'mine'"):
+        convert(paths, store, skip_existing=True, overwrite=True)
     assert xr.open_zarr(store, consolidated=False)["mine"] == 1
 
 
@@ -187,3 +188,79 @@ def test_an_input_is_never_replaced(tmp_path, paths, store):
     (tmp_path / "link.zarr").symlink_to(store)
     with pytest.raises(RemapError, match="never replaced"):
         convert(store, tmp_path / "link.zarr", overwrite=True)
+
+
+@pytest.mark.parametrize("stage", ["lay_out", "finish"])
+def test_a_resumed_replacement_never_extends_the_old_store(tmp_path, paths, store, monkeypatch, stage):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    convert(paths[:1], store)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StoreJob, stage, interrupt)
+        convert(paths[1:], store, overwrite=True)
+    with pytest.raises(RemapError, match="was being replaced"):
+        convert(paths[1:], store, skip_existing=True)
+    with pytest.raises(RemapError, match="lack 2 of its times"):
+        convert(paths[2:], store, skip_existing=True, overwrite=True)
+    expected = "skipped" if stage == "finish" else "converted"
+    assert convert(paths[1:], store, skip_existing=True, overwrite=True) == [expected] * 2
+    assert_store_matches(store, paths[1:])
+    assert not list(tmp_path.glob(".remapgpu-*"))
+
+
+def test_a_refused_replacement_leaves_nothing_behind(tmp_path, paths, store):
+    convert(paths[:1], store)
+    with pytest.raises(RemapError, match="No field has an axis"):
+        convert(paths, store, overwrite=True, chunks={"level": 1})
+    assert not list(tmp_path.glob(".remapgpu-*"))
+
+
+DAMAGES = {
+    "has no record": lambda store: xr.Dataset({"mine": 1}).to_zarr(store, mode="a"),
+    "has lost TS/": lambda store: (store / "TS/0.0.0").write_bytes(b""),
+    "cut short": lambda store: (store / "TS/0.0.0").write_bytes((store / "TS/0.0.0").read_bytes()[:-1]),
+    "times can't be read": lambda store: (store / "time/0").unlink(),
+    "doesn't open": lambda store: shutil.rmtree(store / "time"),
+    "other options": lambda store: None,
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGES)
+def test_a_store_that_cannot_be_kept_still_keeps_archived_times(paths, store, cause):
+    convert(paths[:2], store, deflate=1 if cause == "other options" else None)
+    DAMAGES[cause](store)
+    before = files_of(store)
+    for overwrite in (False, True):
+        with pytest.raises(RemapError, match=cause) as caught:
+            convert(paths[1:], store, skip_existing=True, overwrite=overwrite)
+        assert caught.match("these inputs lack")
+        assert "Add --overwrite" not in str(caught.value)
+    assert files_of(store) == before
+
+
+def test_a_file_whose_times_have_moved_is_not_taken_for_a_new_one(paths, store):
+    convert(paths[:2], store)
+    rewrite(paths[1], 5, 7)
+    for overwrite in (False, True):
+        with pytest.raises(RemapError, match=r"h2\.nc has changed .* leave it out"):
+            convert(paths[:2], store, skip_existing=True, overwrite=overwrite)
+
+
+def test_a_file_that_fills_a_gap_is_not_said_to_overlap(paths, store):
+    convert(paths[::2], store)
+    with pytest.raises(RemapError, match=r"falls between two times .* Add --overwrite"):
+        convert(paths, store, skip_existing=True)
+
+
+def test_a_lost_chunk_is_noticed_in_our_stores_but_not_in_copies_that_omit_it(tmp_path, paths):
+    store, copy = tmp_path / "x::y/out.zarr", tmp_path / "copy.zarr"
+    convert(paths[:1], store)
+    assert convert(paths[:2], store, skip_existing=True) == ["skipped", "converted"]
+    store = store.rename(tmp_path / "out.zarr")
+    xr.open_zarr(store, chunks=None).to_zarr(copy, zarr_format=2)
+    for each in (store, copy):
+        (each / "TS/0.0.0").unlink()
+    with pytest.raises(remapgpu.ConversionError, match=r"lost the chunk TS/0\.0\.0"):
+        convert(store, tmp_path / "ours.nc")
+    assert convert(copy, tmp_path / "copy.nc") == ["converted"]

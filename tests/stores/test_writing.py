@@ -234,3 +234,43 @@ def test_stores_are_read(tmp_path, store, zarr_format):
     assert statuses(remapgpu.convert(tmp_path / "h0.zarr", tmp_path / "files", GRID, skip_existing=True)) == ["skipped"]
     remapgpu.convert(tmp_path / "h*.zarr", store, GRID)
     assert_store_matches(store, paths)
+
+
+def test_a_store_from_xarray_joins_a_file_with_text(tmp_path, store):
+    def label(number, dataset):
+        dataset["label"] = "time", np.full(dataset.sizes["time"], f"file {number}", "S8")
+        dataset["label"].encoding["char_dim_name"] = "chars"
+
+    paths = write_run(tmp_path, (0, 1, 2), label)
+    load(paths[0]).to_zarr(tmp_path / "first.zarr", zarr_format=2)
+    remapgpu.convert([tmp_path / "first.zarr", paths[1]], store, GRID)
+    assert load_store(store)["label"].values.tolist() == [b"file 0", b"file 1"]
+
+
+def test_uncompressed_chunks_have_little_padding(tmp_path, store):
+    remapgpu.convert(write_run(tmp_path, (0, 1)), store, GRID, deflate=0)
+    assert (store / "time/0").stat().st_size == 4096
+
+
+@pytest.mark.parametrize("keywords", [{"zonal_mean": True}, {"global_mean": True}, {"levels_only": True, "plev": 5e4}])
+def test_means_and_levels_alone_are_as_in_netcdf(tmp_path, store, keywords):
+    paths = write_run(tmp_path, (0, 1, 3))
+    outcomes = remapgpu.convert(paths, tmp_path / "files", **keywords)
+    remapgpu.convert(paths[:1], store, **keywords)
+    remapgpu.convert(paths, store, skip_existing=True, **keywords)
+    assert_same_values(load_store(store).isel(time=slice(1, 3)), load(outcomes[1].output))
+
+
+def test_every_bad_input_is_an_outcome_and_names_stay_text(tmp_path, store):
+    (good,) = write_run(tmp_path, (0, 1))
+    bad = [tmp_path / "a\x1b[31m\n.nc", tmp_path / "b.nc"]
+    for path in bad:
+        path.write_bytes(good.read_bytes()[:100])
+    with pytest.raises(remapgpu.ConversionError) as caught:
+        remapgpu.convert([*bad, good], store, GRID)
+    assert statuses(caught.value.outcomes) == ["failed", "failed", "planned"]
+    assert "\x1b" not in str(caught.value)
+    write(bad[0], days(0, 2), "NETCDF4")
+    with pytest.raises(RemapError, match="overlap") as caught:
+        remapgpu.convert([bad[0], good], store, GRID)
+    assert str(caught.value).isprintable()

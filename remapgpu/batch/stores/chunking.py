@@ -17,6 +17,8 @@ from remapgpu.runtime.slabs import slab_shape
 _USUAL_BYTES = 4 << 20
 # Below this a chunk costs more to open than to read, so times are put together.
 _SMALLEST_BYTES, _GATHERED_BYTES = 32 << 10, 256 << 10
+# The last chunk is padded to its full length, which takes room on the disk unless it is compressed.
+_GATHERED_BYTES_UNCOMPRESSED = 4 << 10
 # Blosc takes less than 2 GiB at once.
 _MOST_BYTES = 1 << 30
 
@@ -28,7 +30,7 @@ def check_axes(wanted: Mapping[str, int], outline: Outline) -> None:
 
 
 def chunk_shape(
-    variable: Stored, time_axis: int | None, outline: Outline, wanted: Mapping[str, int]
+    variable: Stored, time_axis: int | None, outline: Outline, wanted: Mapping[str, int], is_compressed: bool = True
 ) -> tuple[int, ...]:
     """`wanted` has the lengths that the user chose, with -1 for a whole axis. The others make the best of them."""
     sizes, itemsize = [max(size, 1) for size in variable.shape], variable.dtype.itemsize
@@ -49,7 +51,8 @@ def chunk_shape(
             lengths |= zip(axes, slab_shape([sizes[axis] for axis in axes], room), strict=True)
     nbytes = itemsize * math.prod(lengths.values())
     if time_axis is not None and time_axis not in lengths:
-        lengths[time_axis] = 1 if nbytes >= _SMALLEST_BYTES else _GATHERED_BYTES // nbytes
+        gathered = _GATHERED_BYTES if is_compressed else _GATHERED_BYTES_UNCOMPRESSED
+        lengths[time_axis] = 1 if nbytes >= _SMALLEST_BYTES else max(gathered // nbytes, 1)
     if nbytes > _MOST_BYTES:
         raise RemapError(f"A chunk would take {nbytes / 2**30:.1f} GiB, and the limit is 1. Choose smaller chunks.")
     if nbytes > _USUAL_BYTES:

@@ -68,6 +68,8 @@ class Contents:
     """The names of its source grids."""
     constants: dict[str, str]
     """A digest of each variable that has no time axis."""
+    names: dict[str, str]
+    """The file name of each input that has times, by the token of its identity."""
 
     @property
     def count(self) -> int:
@@ -110,7 +112,8 @@ def describe(path: Path, identity: Any, plan: FilePlan, significant_digits: int 
         if times is None or times.axis_of(variable) is None
     }
     groups = {path_of(group): group.attrs for group in plan.groups}
-    return Contents(path, [identity], outline, groups, times, groups[""]["remap_source_grid"], constants)
+    names = {token(identity): path.name} if times is not None and times.values.size else {}
+    return Contents(path, [identity], outline, groups, times, groups[""]["remap_source_grid"], constants, names)
 
 
 def sharing_outlines() -> Callable[[Contents], Contents]:

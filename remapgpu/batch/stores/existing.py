@@ -5,7 +5,8 @@ Its record is that of `batch/resuming.py`, with a list of inputs. It also holds 
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,10 @@ import numpy as np
 from remapgpu.batch import resuming
 from remapgpu.batch.stores import joining
 from remapgpu.batch.stores.contents import Contents, Outline, path_of, variables_of, without_values
-from remapgpu.batch.stores.times import find_times
+from remapgpu.batch.stores.times import Times, find_times
 from remapgpu.errors import RemapError
-from remapgpu.formats.zarr import draft, folders
-from remapgpu.formats.zarr.inputs import open_file_or_store
-from remapgpu.formats.zarr.layout import ArrayLayout
+from remapgpu.formats.zarr import folders, seals
+from remapgpu.formats.zarr.inputs import open_store
 
 
 def protect(final: Path, inputs: Iterable[Path]) -> None:
@@ -39,48 +39,86 @@ def protect(final: Path, inputs: Iterable[Path]) -> None:
 
 def record(inputs: Sequence[Contents], options: resuming.RecordedOptions) -> str:
     identities = [identity for each in inputs for identity in each.identities]
-    return json.dumps({"inputs": identities, "options": options, "constants": inputs[0].constants})
+    names = {key: name for each in inputs for key, name in each.names.items()}
+    return json.dumps({"inputs": identities, "names": names, "options": options, "constants": inputs[0].constants})
 
 
 def contents(final: Path, options: resuming.RecordedOptions) -> Contents | str:
     """The store as one more input or, if it can't be kept, the reason as the rest of a sentence about it."""
     try:
-        with open_file_or_store(final) as opened:
+        with open_store(final) as opened:
             variables = variables_of(opened.groups)
             groups = {path_of(group): group.attrs for group in opened.groups}
             made_from = json.loads(groups[""][resuming.ATTRIBUTE])
             identities, earlier = list(made_from["inputs"]), dict(made_from["options"])
             constants, grids = dict(made_from["constants"]), groups[""]["remap_source_grid"]
-            times = find_times(opened.groups)
+            names, times = dict(made_from["names"]), find_times(opened.groups)
+        if times is not None and (held := _held_times(final)) is not None and held.values.size != times.values.size:
+            return "has had times added or removed by another program"
     except RemapError:
         return "doesn't open as a whole Zarr store"
     except (ValueError, TypeError, KeyError):
         return "has no record of what it was made from"
     if changed := resuming.other_options(earlier, options):
         return changed
-    if added := sorted({each.parent.name for each in final.glob("*/.zarray")} - variables.keys()):
+    if added := _added_arrays(final):
         return f"has gained the array {added[0]!r} from elsewhere"
-    arrays = {
-        path: ArrayLayout(each.dims, each.shape, each.dtype, each.attrs, each.chunks or (), deflate=None)
-        for path, each in variables.items()
-    }
-    try:
-        absent = draft.missing_chunk(final, arrays)
-    except FileNotFoundError as error:
-        absent = os.path.relpath(error.filename, final)
-    if absent:
-        return f"has lost {absent}"
+    for path, each in variables.items():
+        if not seals.is_sealed(final / path):
+            return "was saved by another program"
+        if absent := seals.missing_chunk(final / path, each.shape, each.chunks or ()):
+            return f"has lost {path}/{absent}"
+        if not seals.is_as_sealed(final / path):
+            return f"has chunks of {path!r} that were cut short or changed after they were written"
     outline = Outline(without_values(variables), frozenset(), frozenset(), frozenset())
-    return Contents(final, identities, outline, groups, times, grids, constants)
+    return Contents(final, identities, outline, groups, times, grids, constants, names)
 
 
-def require_no_loss(store: Contents, inputs: Sequence[Contents]) -> None:
-    """A job that brings a store up to date mustn't drop the times of inputs that have been archived since."""
-    if store.times is None or any(each.times is None for each in inputs):
-        return
-    values = joining.on_one_clock([store, *inputs])
-    if lost := np.setdiff1d(values[store], np.concatenate([values[each] for each in inputs])).size:
+def require_new(store: Contents, inputs: Sequence[Contents], unchanged: Collection[str]) -> None:
+    """Refuse a new version of a file that the store holds. If its times have moved, nothing else would notice it.
+
+    `unchanged` has the tokens of the identities of the inputs that are still as the store knows them.
+    """
+    gone = {name for key, name in store.names.items() if key not in unchanged}
+    if changed := [each.path for each in inputs if each.path.name in gone]:
+        others = f", and so have {len(changed) - 1} more" if len(changed) > 1 else ""
         raise RemapError(
-            f"The output {store.path} must be made again, but these inputs lack {lost} of its times. "
-            "Pass the inputs that hold them too, or use --overwrite without --skip-existing to drop them."
+            f"{changed[0]} has changed since the store took it in{others}. If its values are the same, as after "
+            "`touch` or a copy, leave it out of the inputs. If it is another file of the same name, rename it."
         )
+
+
+def loss(final: Path, inputs: Sequence[Contents]) -> str | None:
+    """What may be lost if the store were made again from these inputs, as a sentence. It relies on no record."""
+    try:
+        held = _held_times(final)
+    except RemapError:
+        return "Its times can't be read, so it may hold some that these inputs lack."
+    if held is not None:
+        store = replace(inputs[0], path=final, times=held)
+        try:
+            values = joining.on_one_clock([store, *inputs])
+        except RemapError:
+            return "Its times can't be compared with those of these inputs, so it may hold some that they lack."
+        own = values.pop(store)
+        if lost := np.count_nonzero(~np.isin(own, np.concatenate([np.empty(0), *values.values()]))):
+            return f"It wasn't made again, because these inputs lack {lost} of its times."
+    if added := [path for path in _added_arrays(final) if path not in inputs[0].outline.variables]:
+        return f"It wasn't made again, because that would drop the array {added[0]!r}, which was added to it."
+    return None
+
+
+def _held_times(final: Path) -> Times | None:
+    # Another program may have added times and left the consolidated metadata as it was.
+    with open_store(final, consolidated=False) as opened:
+        times = find_times(opened.groups)
+        if times is None and any(dim.lower() == "time" for group in opened.groups for dim in group.dims):
+            raise RemapError("The store has a time axis without a coordinate.")
+        return times
+
+
+def _added_arrays(final: Path) -> list[str]:
+    """The arrays that another program has put in a store of ours."""
+    arrays = sorted(each.parent for each in final.rglob(".zarray"))
+    added = [str(each.relative_to(final)) for each in arrays if not seals.is_sealed(each)]
+    return added if len(added) < len(arrays) else []

@@ -58,7 +58,7 @@ def join(inputs: Sequence[Contents], outline: Outline, chunks: Mapping[str, int]
                 date_units[path] = _common_units(path, unlike)
                 variable = replace(variable, attrs=variable.attrs | {"units": date_units[path]})
             variable = replace(variable, shape=(*variable.shape[:axis], total, *variable.shape[axis + 1 :]))
-        lengths = chunking.chunk_shape(variable, axis, outline, chunks if path in outline.fields else {})
+        lengths = chunking.chunk_shape(variable, axis, outline, chunks if path in outline.fields else {}, deflate != 0)
         arrays[path] = ArrayLayout(variable.dims, variable.shape, variable.dtype, variable.attrs, lengths, deflate)
     return Join(dict(zip(ordered, starts, strict=True)), arrays, time_axes, date_units)
 
@@ -94,7 +94,7 @@ def _check_alike(first: Contents, other: Contents) -> None:
         if names:
             raise RemapError(
                 f"{holder.path} has {_listed(sorted(names))}, which {lacking.path} lacks. "
-                "Choose what they share with --vars or --exclude, or convert them to separate stores."
+                "Leave out what they don't share with --exclude, or convert them to separate stores."
             )
     for path in ours if first.outline is not other.outline else ():
         axes, other_axes = _axes(first, path), _axes(other, path)
@@ -117,7 +117,11 @@ def _check_alike(first: Contents, other: Contents) -> None:
 
 def _axes(contents: Contents, path: str) -> str:
     variable, time_axis = contents.outline.variables[path], contents.time_axis(path)
-    axes = enumerate(zip(variable.dims, variable.shape, strict=True))
+    dims = list(variable.dims)
+    if variable.dtype.kind == "S" and dims and time_axis != len(dims) - 1:
+        # A store that xarray wrote has lost the name of this axis.
+        dims[-1] = "characters"
+    axes = enumerate(zip(dims, variable.shape, strict=True))
     return ", ".join(dim if axis == time_axis else f"{dim}: {size}" for axis, (dim, size) in axes)
 
 
@@ -168,6 +172,11 @@ def _in_order(inputs: Sequence[Contents]) -> list[Contents]:
     for earlier, later in itertools.pairwise(ordered):
         if values[later][0] <= values[earlier][-1]:
             assert later.times is not None
+            if not np.isin(values[later], values[earlier]).any():
+                raise RemapError(
+                    f"The first time of {later.path} falls between two times of {earlier.path}, "
+                    "and times are joined only end to end."
+                )
             raise RemapError(
                 f"The times of {earlier.path} and {later.path} overlap, from {later.times.values[0]} "
                 f"{later.times.units}. A store holds each time once, so leave out one file or the repeated times."

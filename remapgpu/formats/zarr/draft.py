@@ -29,7 +29,7 @@ from zarr.storage import LocalStore
 from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.chunks import Corner
 from remapgpu.formats.netcdf.model import Slab, shape_of
-from remapgpu.formats.zarr import folders
+from remapgpu.formats.zarr import folders, seals
 from remapgpu.formats.zarr.layout import ArrayLayout
 from remapgpu.runtime import threads
 from remapgpu.runtime.cache import token
@@ -45,20 +45,19 @@ def _drafts_of(final: Path) -> list[Path]:
     return sorted(final.parent.glob(f".remapgpu-{token(final.name)[:16]}-*.draft"))
 
 
+def replacement_note(final: Path) -> Path:
+    """A file that is there while the draft is to take the old store's place, and not to extend it.
+
+    It lies outside the draft's folder, because it must be written before the inputs have even been checked.
+    """
+    return final.with_name(f".remapgpu-{token(final.name)[:16]}.replacing")
+
+
 def restore_replaced(final: Path) -> None:
     """Put back an old store that a run had moved aside, if it was killed before the new one took its place."""
     for draft in _drafts_of(final):
         if (draft / "replaced").exists() and (draft / "store").exists() and not final.exists():
             (draft / "replaced").rename(final)
-
-
-def missing_chunk(store: Path, arrays: Mapping[str, ArrayLayout]) -> str | None:
-    """We write every chunk. Zarr would read one that is absent as fill values or zeros, without a word."""
-    for path, array in arrays.items():
-        present = {each.name for each in (store / path).iterdir()}
-        if absent := next((key for key in map(array.key, array.corners()) if key not in present), None):
-            return f"{path}/{absent}"
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,8 +156,10 @@ class Draft:
         fragments = self._fragments()
         threads.for_each(lambda chunk: self._assemble(*chunk, fragments[chunk]), list(fragments))
         self._remove_strays()
-        if absent := missing_chunk(store, self.arrays):
-            raise RemapError(f"The chunk {absent} has gone from {store}. Run again without --skip-existing.")
+        for path, array in self.arrays.items():
+            if absent := seals.missing_chunk(store / path, array.shape, array.chunks):
+                raise RemapError(f"The chunk {path}/{absent} has gone from {store}. Run again without --skip-existing.")
+            seals.seal(store / path)
         # The root's files come last, because they make the folder a store.
         for name in sorted(metadata, key=lambda name: "/" not in name):
             self._put(f"store/{name}", metadata[name].to_bytes())
@@ -170,6 +171,7 @@ class Draft:
             store.rename(final)
         finally:
             restore_replaced(final)
+        replacement_note(final).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _fragments(self) -> dict[tuple[str, Corner], list[Fragment]]:

@@ -3,10 +3,10 @@
 import json
 import posixpath
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.inputs import Input, from_variable, open_input
 from remapgpu.formats.netcdf.model import Group, Slab, Stored
 from remapgpu.formats.packing import FILL_KEYS, has_foreign_fill
-from remapgpu.formats.zarr import folders
+from remapgpu.formats.zarr import folders, seals
 from remapgpu.runtime import upstream
 
 # `open_groups` takes no notice of decode_cf=False for a store.
@@ -26,21 +26,29 @@ _UNDECODED: dict[str, Any] = dict.fromkeys(_DECODERS, False)
 
 
 def open_file_or_store(path: Path) -> AbstractContextManager[Input]:
-    return _open_store(path) if folders.is_store(path) else open_input(path)
+    return open_store(path) if folders.is_store(path) else open_input(path)
 
 
 @contextmanager
-def _open_store(path: Path) -> Iterator[Input]:
+def open_store(path: Path, consolidated: bool | None = None) -> Iterator[Input]:
+    # Given a name, zarr would take some, such as those with "::" in them, for addresses.
+    from zarr.storage import LocalStore
+
+    files: Any = LocalStore(path.absolute(), read_only=True)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated metadata")
-            datasets = xr.open_groups(path.absolute(), engine="zarr", create_default_indexes=False, **_UNDECODED)
+            datasets = xr.open_groups(
+                files, engine="zarr", consolidated=consolidated, create_default_indexes=False, **_UNDECODED
+            )
     except (KeyError, ValueError, TypeError) as error:
         raise RemapError(f"The Zarr store is damaged, or doesn't name its axes as xarray does ({error}).") from None
     groups: dict[str, Group] = {}
     for name, dataset in sorted(datasets.items()):
         parent = groups.get(posixpath.dirname(name))
-        variables = {str(key): _stored(str(key), each) for key, each in dataset.variables.items()}
+        variables = {
+            str(key): _stored(path / name.strip("/") / str(key), each) for key, each in dataset.variables.items()
+        }
         sizes = {dim: size for each in variables.values() for dim, size in zip(each.dims, each.shape, strict=True)}
         inherited = {item for each in (parent.lineage() if parent else ()) for item in each.dims.items()}
         dims = {dim: size for dim, size in sizes.items() if (dim, size) not in inherited}
@@ -48,8 +56,15 @@ def _open_store(path: Path) -> Iterator[Input]:
     yield Input("NETCDF4", list(groups.values()))
 
 
-def _stored(name: str, variable: xr.Variable) -> Stored:
+def _stored(folder: Path, variable: xr.Variable) -> Stored:
+    if not folder.is_dir():
+        raise RemapError(f"The store is damaged: it has lost the array {folder.name!r}.")
     chunks, is_compressed = variable.encoding["chunks"], bool(variable.encoding["compressors"])
+
+    @cache
+    def missing_chunk() -> str | None:
+        return seals.missing_chunk(folder, variable.shape, chunks) if seals.is_sealed(folder) else None
+
     stored = from_variable(_in_netcdf_type(variable))
     attrs = _attributes(stored.attrs)
     if stored.dtype.kind in "iuf" and not has_foreign_fill(attrs, stored.dtype):
@@ -62,7 +77,7 @@ def _stored(name: str, variable: xr.Variable) -> Stored:
         stored,
         dtype=stored.dtype.newbyteorder("="),
         attrs=attrs,
-        read=partial(_read, name, stored),
+        read=partial(_read, folder.name, stored, missing_chunk),
         chunks=tuple(chunks) if chunks and is_regular else None,
         filters={"compression": "zlib", "complevel": 1, "shuffle": True} if can_deflate else {},
     )
@@ -84,8 +99,10 @@ def _in_netcdf_type(variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def _read(name: str, stored: Stored, slab: Slab) -> np.ndarray:
+def _read(name: str, stored: Stored, missing_chunk: Callable[[], str | None], slab: Slab) -> np.ndarray:
     assert stored.read is not None
+    if absent := missing_chunk():
+        raise RemapError(f"The store is damaged: it has lost the chunk {name}/{absent}. Restore it, or exclude {name}.")
     try:
         return stored.read(slab).astype(stored.dtype.newbyteorder("="), copy=False)
     except (RuntimeError, ValueError) as error:

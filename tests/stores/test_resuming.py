@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+import zarr
 
 import remapgpu
 from remapgpu.batch.stores.job import StoreJob
@@ -264,3 +265,12 @@ def test_a_lost_chunk_is_noticed_in_our_stores_but_not_in_copies_that_omit_it(tm
     with pytest.raises(remapgpu.ConversionError, match=r"lost the chunk TS/0\.0\.0"):
         convert(store, tmp_path / "ours.nc")
     assert convert(copy, tmp_path / "copy.nc") == ["converted"]
+
+
+def test_times_that_the_consolidated_metadata_lacks_are_not_dropped(tmp_path, paths, store):
+    convert(paths[:1], store)
+    zarr.open_array(store / "time").append([99])
+    with pytest.raises(remapgpu.ConversionError, match="consolidated metadata is out of date"):
+        convert(store, tmp_path / "out.nc")
+    with pytest.raises(RemapError, match="these inputs lack"):
+        convert(paths, store, skip_existing=True, overwrite=True)

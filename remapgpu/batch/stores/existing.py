@@ -53,8 +53,6 @@ def contents(final: Path, options: resuming.RecordedOptions) -> Contents | str:
             identities, earlier = list(made_from["inputs"]), dict(made_from["options"])
             constants, grids = dict(made_from["constants"]), groups[""]["remap_source_grid"]
             names, times = dict(made_from["names"]), find_times(opened.groups)
-        if times is not None and (held := _held_times(final)) is not None and held.values.size != times.values.size:
-            return "has had times added or removed by another program"
     except RemapError:
         return "doesn't open as a whole Zarr store"
     except (ValueError, TypeError, KeyError):

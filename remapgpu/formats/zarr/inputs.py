@@ -57,8 +57,7 @@ def open_store(path: Path, consolidated: bool | None = None) -> Iterator[Input]:
 
 
 def _stored(folder: Path, variable: xr.Variable) -> Stored:
-    if not folder.is_dir():
-        raise RemapError(f"The store is damaged: it has lost the array {folder.name!r}.")
+    _require_as_listed(folder, variable.shape)
     chunks, is_compressed = variable.encoding["chunks"], bool(variable.encoding["compressors"])
 
     @cache
@@ -81,6 +80,21 @@ def _stored(folder: Path, variable: xr.Variable) -> Stored:
         chunks=tuple(chunks) if chunks and is_regular else None,
         filters={"compression": "zlib", "complevel": 1, "shuffle": True} if can_deflate else {},
     )
+
+
+def _require_as_listed(folder: Path, shape: tuple[int, ...]) -> None:
+    """The consolidated metadata is only a copy, and a program that appends times needn't renew it."""
+    import zarr
+
+    try:
+        actual = zarr.open_array(zarr.storage.LocalStore(folder, read_only=True), mode="r").shape
+    except (FileNotFoundError, ValueError):
+        raise RemapError(f"The store is damaged: it has lost the array {folder.name!r}, or its metadata.") from None
+    if actual != shape:
+        raise RemapError(
+            f"The store's consolidated metadata is out of date: {folder.name!r} has the shape {actual}, not {shape}. "
+            "Renew it with zarr.consolidate_metadata."
+        )
 
 
 def _in_netcdf_type(variable: xr.Variable) -> xr.Variable:

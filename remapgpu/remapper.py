@@ -164,6 +164,10 @@ class Remapper:
             raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")
         export.write(path, self._recipes.for_map_file(self.source), self._planner.target, self._options.min_valid)
 
+    def _describe_map(self) -> str:
+        method = self._recipes.for_map_file(self.source).method.name
+        return f"{self.source.name} -> {self._planner.target}, method {method}"
+
     def _recipe(self, is_continuous: bool) -> Recipe:
         values = Values.CONTINUOUS if is_continuous else Values.FLAGS
         return self._recipes.for_field(self.source, None, values, is_alone=True)

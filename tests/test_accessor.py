@@ -176,7 +176,7 @@ BAD = {
     "set_coords": (lambda ds: ds["T"].remap.to_grid(), GridError),
     "already on a lat-lon grid": (lambda ds: ds.remap.to_grid().remap.to_grid(), GridError),
     "source's latitude reaches": (lambda ds: ds.assign(lat=ds.lat * 2).remap.to_grid(), GridError),
-    "is NaN": (lambda ds: ds.assign(lat=ds.lat.where(ds.lat < 80)).remap.to_grid(), GridError),
+    "is NaN": (lambda ds: ds.assign(lat=ds.lat * np.nan).remap.to_grid(), GridError),
     "the same in all 488 columns.*set_coords": (lambda ds: (ds[["T", "lat", "lon"]] * 0).remap.to_grid(), GridError),
     "longitude -175 lies outside its bounds": (
         lambda ds: ds.remap.to_grid((like := ds.remap.to_grid()).assign_coords(lon=like.lon - 180)),

@@ -13,8 +13,8 @@ from remapgpu.grids import names
 from remapgpu.remapper import Remapper
 
 
-def write_weights(source: str, output: Path, overwrite: bool, keywords: Mapping[str, Any]) -> Remapper:
-    """`source` is a file on the grid, or the grid's name."""
+def write_weights(source: str, output: Path, overwrite: bool, keywords: Mapping[str, Any]) -> str:
+    """`source` is a file on the grid, or the grid's name. Gives a description of the map."""
     paths.protect([Path(source), *named_files(keywords).values()], [output])
     if not overwrite:
         atomic.require_absent(output)
@@ -26,4 +26,4 @@ def write_weights(source: str, output: Path, overwrite: bool, keywords: Mapping[
         remapper = Remapper.from_planner(next(iter(plans.values())).planner)
     output.parent.mkdir(parents=True, exist_ok=True)
     remapper.to_netcdf(output)
-    return remapper
+    return remapper._describe_map()

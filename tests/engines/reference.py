@@ -47,10 +47,10 @@ def ragged(n_source, shape, density, operation=Operation.SUM):
     return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), shape, operation))
 
 
-def with_one_wide_stencil(n_source, n_target, operation):
+def with_one_wide_stencil(n_source, n_target, operation, width=45):
     """As a refined mesh gives: too few are wide for an engine to plan on them."""
     dense = sparse.random_array((n_target, n_source), density=4 / n_source, rng=0).toarray()
-    dense[n_target // 2, :45] = 1
+    dense[n_target // 2, :width] = 1
     dense /= np.maximum(dense.sum(axis=1, keepdims=True), 1e-30)
     return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), (n_target,), operation))
 

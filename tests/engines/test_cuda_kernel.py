@@ -15,6 +15,8 @@ TINY = {
     "too wide to hold": (interpolation("spectral", 1, 8, (4, 8)), (), (), "float32"),
     "ragged points": (ragged(40, (20,), 0.2, Operation.MEAN), (3,), (), "float32"),
     "one wide stencil": (with_one_wide_stencil(60, 200, Operation.MEAN), (2,), (), "float32"),
+    "one stencil for a team": (with_one_wide_stencil(300, 30, Operation.MEAN, 290), (9,), (), "float32"),
+    "all for teams": (ragged(320, (3,), 0.8, Operation.MEAN), (2,), (), "float64"),
     "too wide to stage": (ragged(2500, (4,), 0.95), (), (), "float64"),
 }
 

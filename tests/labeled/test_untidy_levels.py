@@ -147,3 +147,12 @@ def test_packed_coefficients_are_unpacked_before_they_order_the_levels(tmp_path)
         data[name].encoding = {"dtype": "i4", "scale_factor": scale, "_FillValue": -(2**31)}
     result = by_command(data, tmp_path, plev=PLEV)
     np.testing.assert_allclose(result["T"] / np.log(result["plev"]), 1, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("axis", "units"), [("level", "millibars"), ("isobaricInhPa", "hPa")])
+def test_the_pressure_axes_of_reanalyses(axis, units):
+    hpa = np.array([250.0, 500.0, 1000.0])
+    data = xr.Dataset({"t": (axis, np.log(hpa))}, {axis: (axis, hpa, {"units": units})})
+    np.testing.assert_allclose(data.remap.to_levels(plev="700hPa")["t"], np.log(700))
+    with pytest.raises(RemapError, match="no pressure"):
+        data.assign_coords({axis: [1, 2, 3]}).remap.to_levels(plev="2Pa")

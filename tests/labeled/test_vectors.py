@@ -230,6 +230,22 @@ def test_a_stress_may_be_in_pascals_or_in_newtons():
     assert pairs_among("TAUX TAUY", TAUX={"units": "Pa"}, TAUY={"units": "N m-2"}) == ["TAUX TAUY"]
 
 
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "ewss nsss",
+        "viwve viwvn",
+        "10u 10v",
+        "u10n v10n",
+        "UGRD VGRD",
+        "uo vo",
+        "10m_u_component_of_wind 10m_v_component_of_wind",
+    ],
+)
+def test_the_pairs_of_reanalyses(pair):
+    assert pairs_among(pair) == [pair]
+
+
 def test_what_only_looks_like_a_pair():
     assert pairs_among("UU VV VU U2 V2 U_std V_std U850 V200 U") == []
     assert pairs_among("U10 V10", U10={"long_name": "10m wind speed"}) == []

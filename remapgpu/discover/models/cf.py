@@ -14,6 +14,7 @@ CONVENTIONS = Conventions(
         Role.AREA_FRACTION: ("sft(l|o|gi)f",),
         Role.PRESSURE: ("plev", "pres", "pressure", "pressure_level"),
         Role.DOUBTFUL_PRESSURE: ("p",),
+        Role.PRESSURE_BY_UNITS: ("level", "isobaric.*"),
         Role.ALTITUDE: ("zg?", "altitude"),
         Role.SURFACE_PRESSURE: ("ps", "sp"),
         Role.SURFACE_HEIGHT: ("orog",),
@@ -35,7 +36,10 @@ CONVENTIONS = Conventions(
     units={Role.LATITUDE: ("degrees?_?n(orth)?",), Role.LONGITUDE: ("degrees?_?e(ast)?",)},
     axes={
         Axis.TIME: ("t", r"(.*_)?n?time(s|steps?|\d+)?(_.*)?"),
-        Axis.LEVEL: ("[np]?lev(el)?s?",),
+        Axis.LEVEL: (
+            "[np]?lev(el)?s?",
+            "isobaric.*",
+        ),
         Axis.OTHER_VERTICAL: (".*lev.*", "z(_.*)?", "height.*"),
         Axis.COLUMN: ("n_face", "n_node", "grid_size", "num_dof"),
         Axis.OTHER_HORIZONTAL: ("n_edge", "cells?"),
@@ -43,5 +47,17 @@ CONVENTIONS = Conventions(
         Axis.AUXILIARY: (".*(bnds?|bounds|band)",),
     },
     # A number is a height or a pressure, but U2 is a square.
-    vectors=(r"<u|v>a?s?", r"<u|v>a?(?!2(?![\dm]))\d+m?", "<u|v>(wnd|wind|ivt)", "tau<u|v>", "<u_east|v_north>"),
+    vectors=(
+        r"<u|v>a?s?",
+        r"<u|v>a?(?!2(?![\dm]))\d+m?",
+        "<u|v>(wnd|wind|ivt)",
+        "tau<u|v>",
+        "<u_east|v_north>",
+        "<u|v>(o|grd|10n)",
+        r"\d+<u|v>",
+        r"(\d+m_)?<u|v>_component_of_(neutral_)?wind",
+        "(i|m|avg_i)?<ew|ns>ss",
+        "<lgws|mgws>",
+        "viwv<e|n>",
+    ),
 )

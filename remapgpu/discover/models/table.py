@@ -25,6 +25,7 @@ class Role(Enum):
     LAND_MODEL_MASK = "a mask that only a land model writes"
     ZERO_WHERE_ABSENT = "a surface's temperature, which is 0 K where that surface is absent"
     PRESSURE = "pressure on levels"
+    PRESSURE_BY_UNITS = "pressure, if it states the units of one"
     DOUBTFUL_PRESSURE = "pressure, if nothing else is"
     ALTITUDE = "altitude of levels"
     REFERENCE_HEIGHT = "terrain-following height of levels"

@@ -34,7 +34,7 @@ class LevelKind(NamedTuple):
 PRESSURE = LevelKind(
     keyword="plev",
     quantity=Quantity.PRESSURE,
-    roles=(Role.PRESSURE, Role.DOUBTFUL_PRESSURE),
+    roles=(Role.PRESSURE, Role.DOUBTFUL_PRESSURE, Role.PRESSURE_BY_UNITS),
     words="pressure",
     examples="PMID, p_mid, or hyam and hybm with PS",
     naming_keyword="pressure",
@@ -194,6 +194,8 @@ class Vertical:
             # CDO calls any axis in hPa an air_pressure, but leaves its long name.
             is_nominal = len(variable.dims) == 1 and re.search("hybrid|sigma", variable.text("long_name").lower())
             has_units = factor(variable.text("units"), self._kind.quantity)
+            if Role.PRESSURE_BY_UNITS in conventions.roles_by_name(name) and not stated(variable.text("units")):
+                has_units = None
             is_usable = name == self._named or (has_units and not (is_nominal and self._kind is PRESSURE))
             if len(axes) == 1 and is_usable:
                 # The search applies the scale as it goes, which saves a pass over the field.

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from remapgpu.engines import ops, tiles
-from remapgpu.engines.cuda import reorder
+from remapgpu.engines.cuda import reorder, wide
 from remapgpu.engines.cuda.compiler import Kernel
 from remapgpu.engines.cuda.kernel import specialised
 from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, SHARED_BYTES, WARP, Variant
@@ -70,6 +70,19 @@ class Plan:
         kernel.launch(blocks, *arrays, *self.tiles, *sizes, least_share, shared_bytes=shared_bytes)
 
 
+@dataclass(frozen=True)
+class SplitPlan:
+    """For weights with some very wide stencils, on arrays whose columns come last."""
+
+    narrow: Plan | None
+    wide: wide.Wide
+
+    def launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
+        if self.narrow:
+            self.narrow.launch(source, result, n_rows, levels, min_valid)
+        self.wide.launch(source, result, n_rows, min_valid)
+
+
 @lru_cache
 def _launch_shape(variant: Variant, huge: bool, n_tiles: int, n_rows: int) -> tuple[Kernel, int, int]:
     """The kernel, and a block's rows and shared memory. On one field, working them out would take a tenth of a call."""
@@ -81,7 +94,7 @@ def _launch_shape(variant: Variant, huge: bool, n_tiles: int, n_rows: int) -> tu
     return specialised(variant._replace(huge=huge)), passes_a_block * rows_a_pass, variant.shared_bytes
 
 
-def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan | smooth.Plan:
+def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan | SplitPlan | smooth.Plan:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
     team, point_last = _choose_team(levels, dtype), levels == 1
     key = "cuda", recipe.token, dtype, team, point_last, is_pair, cupy.cuda.runtime.getDevice()
@@ -95,9 +108,16 @@ def _choose_team(levels: int, dtype: np.dtype) -> int:
     return 16 if dtype.itemsize == 4 and levels >= 16 and levels * dtype.itemsize % _SECTOR_BYTES else 8
 
 
-def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan | smooth.Plan:
+def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan | SplitPlan | smooth.Plan:
     if weights.reconstruction is not None:
         return smooth.build(weights, point_last, is_pair)
+    narrow, wide_part = wide.split(weights) if point_last and not is_pair else (weights, None)
+    if wide_part:
+        return SplitPlan(narrow and _in_tiles(narrow, team, point_last, is_pair), wide_part)
+    return _in_tiles(weights, team, point_last, is_pair)
+
+
+def _in_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan:
     cut, variant = _choose_tiles(weights, team, point_last, is_pair)
     position = None
     if point_last and not tiles.is_gridded(weights, 4):

@@ -27,7 +27,8 @@ from remapgpu.plan.targets.labeled import LabeledTarget
 from remapgpu.runtime import cache
 
 _SHAPE = re.compile(r"(\d{1,12})x(\d{1,12})", re.IGNORECASE | re.ASCII)
-_GAUSSIAN = re.compile(r"F(\d{1,12})", re.IGNORECASE | re.ASCII)
+# In lower case, f09 and f19 are CESM's finite-volume grids, which aren't Gaussian.
+_GAUSSIAN = re.compile(r"F(0|[1-9]\d{0,11})", re.ASCII)
 _HEALPIX = re.compile(r"healpix:(-?\d{1,12})(?::(nested|nest|ring))?", re.IGNORECASE | re.ASCII)
 _SPELLINGS = (
     "Give degrees, such as 0.5; a shape, such as 180x360; a name, such as ne30pg2, F128, healpix:8 or "

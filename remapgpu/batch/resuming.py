@@ -22,7 +22,7 @@ from remapgpu.formats import opening
 from remapgpu.formats.zarr import folders
 from remapgpu.plan.options import Options
 from remapgpu.runtime.cache import token
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 ATTRIBUTE = "remap_made_from"
 

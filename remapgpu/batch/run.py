@@ -21,7 +21,7 @@ from remapgpu.runtime.text import one_line
 
 
 class ConversionError(RemapError):
-    """Some files failed. The others were converted, and `outcomes` tells of them all."""
+    """Some files failed, and `outcomes` tells of them all. The others were converted, unless they share a store."""
 
     def __init__(self, message: str, outcomes: Sequence[Outcome] = ()) -> None:
         super().__init__(message)

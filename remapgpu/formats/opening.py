@@ -22,7 +22,7 @@ from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf import truncation
 from remapgpu.formats.netcdf.header import read_header
 from remapgpu.runtime import filelocks
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 if TYPE_CHECKING:
     import h5py

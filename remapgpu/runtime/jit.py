@@ -9,7 +9,7 @@ import numba
 import xxhash
 from numba.extending import register_jitable
 
-from remapgpu.runtime import upstream_numba
+from remapgpu.runtime.upstream import compiler as upstream_numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -154,5 +154,5 @@ def test_the_pressure_axes_of_reanalyses(axis, units):
     hpa = np.array([250.0, 500.0, 1000.0])
     data = xr.Dataset({"t": (axis, np.log(hpa))}, {axis: (axis, hpa, {"units": units})})
     np.testing.assert_allclose(data.remap.to_levels(plev="700hPa")["t"], np.log(700))
-    with pytest.raises(RemapError, match="no pressure"):
+    with pytest.raises(RemapError, match="needs the pressure"):
         data.assign_coords({axis: [1, 2, 3]}).remap.to_levels(plev="2Pa")

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import numba
 import pytest
 
-from remapgpu.runtime import cache, upstream_numba
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime import cache
+from remapgpu.runtime.upstream import compiler as upstream_numba
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 from remapgpu.weights import recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

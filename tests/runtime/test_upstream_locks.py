@@ -14,8 +14,8 @@ import xarray as xr
 from xarray.backends import locks
 
 import remapgpu
-from remapgpu.runtime import upstream_locks
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream import locks as upstream_locks
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 from tests.files.histories import assert_matches_accessor, history, write
 from tests.support import ROOT
 

@@ -10,7 +10,7 @@ import pytest
 from numba.core import codegen
 from numba.extending import intrinsic
 
-from remapgpu.runtime import upstream_numba
+from remapgpu.runtime.upstream import compiler as upstream_numba
 
 
 def double(number):

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from remapgpu.engines import ops
-from remapgpu.runtime.upstream_numba import cgutils
+from remapgpu.runtime.upstream.compiler import cgutils
 
 LINE_BYTES = 64
 QUAD_BYTES = 16

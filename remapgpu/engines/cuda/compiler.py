@@ -16,7 +16,8 @@ import numpy as np
 from numba import cuda
 from numba.cuda import types
 
-from remapgpu.runtime import diskcache, jit, upstream_numba
+from remapgpu.runtime import diskcache, jit
+from remapgpu.runtime.upstream import compiler as upstream_numba
 
 __all__ = ["Kernel", "cuda"]
 

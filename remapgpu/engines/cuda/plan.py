@@ -113,7 +113,7 @@ def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) ->
         return smooth.build(weights, point_last, is_pair)
     narrow, wide_part = wide.split(weights) if point_last and not is_pair else (weights, None)
     if wide_part:
-        return SplitPlan(narrow and _in_tiles(narrow, team, point_last, is_pair), wide_part)
+        return SplitPlan(_in_tiles(narrow, team, point_last, is_pair) if narrow else None, wide_part)
     return _in_tiles(weights, team, point_last, is_pair)
 
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from remapgpu.errors import BackendError
 from remapgpu.runtime.jit import helper, kernel
-from remapgpu.runtime.upstream_numba import cgutils
+from remapgpu.runtime.upstream.compiler import cgutils
 
 
 class Driver(NamedTuple):

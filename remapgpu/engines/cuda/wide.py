@@ -118,7 +118,8 @@ def specialised(dtype: str, clips: bool) -> Kernel:
             column, weight = columns[at], weights[at]
             are_ordinary = column != ABSENT
             for u in range(_ROWS):
-                values[u] = source[min(first_row + u, n_rows - 1) * n_source + max(column, 0)]
+                row: Any = min(first_row + u, n_rows - 1)
+                values[u] = source[row * n_source + max(column, 0)]
                 are_ordinary &= ops.is_ordinary(values[u], fills)
             if not are_ordinary:
                 for u in range(_ROWS):

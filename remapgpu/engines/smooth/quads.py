@@ -13,7 +13,7 @@ from numba.extending import intrinsic, overload, register_model
 
 from remapgpu.engines.cpu.lanes import QUAD_BYTES, Lanes, LanesModel, emit_splat
 from remapgpu.engines.smooth import slots
-from remapgpu.runtime.upstream_numba import cgutils
+from remapgpu.runtime.upstream.compiler import cgutils
 
 _INT32 = ir.IntType(32)
 _GLOBAL_SPACE = 1

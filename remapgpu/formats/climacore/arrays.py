@@ -14,7 +14,7 @@ from xarray.backends import CachingFileManager
 
 from remapgpu.formats.climacore.records import Record
 from remapgpu.runtime import upstream
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 Blocks = Callable[[slice, slice], np.ndarray]
 """Gives the block at some elements and levels, or something that broadcasts to it."""

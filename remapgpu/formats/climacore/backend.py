@@ -46,7 +46,7 @@ def is_checkpoint(path: str | os.PathLike[str]) -> bool:
     import h5py
 
     from remapgpu.formats import opening
-    from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+    from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
     try:
         with LIBRARY_LOCK:

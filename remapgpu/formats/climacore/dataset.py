@@ -18,7 +18,7 @@ from remapgpu.formats.climacore.backend import VERSION_ATTRIBUTE
 from remapgpu.formats.climacore.eltypes import Part, parts_of
 from remapgpu.formats.climacore.records import Record, plain
 from remapgpu.formats.climacore.spaces import Space, Spaces
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 # A checkpoint records no units, but these are the CliMA models' names for velocities.
 _VELOCITY = re.compile(r"[ᶜᶠ]?[uvw][ₕᵥ₃³]?")

@@ -15,7 +15,7 @@ from remapgpu.grids.kinds.native import NativeTarget
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Points
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 from remapgpu.version import VERSION
 from remapgpu.weights.methods import Method
 

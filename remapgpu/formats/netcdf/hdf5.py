@@ -19,7 +19,7 @@ from remapgpu.formats.netcdf.chunks import Chunked, Codec
 from remapgpu.formats.netcdf.extents import Extent
 from remapgpu.formats.netcdf.model import Group, Sinks, Slab, Stored, String
 from remapgpu.formats.packing import has_foreign_fill
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 # netCDF's prefix for a variable that has the name of an axis and is not its coordinate.
 _NOT_A_COORDINATE = "_nc4_non_coord_"

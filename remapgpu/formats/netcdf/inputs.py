@@ -18,7 +18,7 @@ from remapgpu.formats import climacore, opening
 from remapgpu.formats.netcdf import classic
 from remapgpu.formats.netcdf.model import Group, Slab, Stored, String, shape_of
 from remapgpu.runtime import upstream
-from remapgpu.runtime.upstream_locks import LIBRARY_LOCK
+from remapgpu.runtime.upstream.locks import LIBRARY_LOCK
 
 
 @dataclass(frozen=True)

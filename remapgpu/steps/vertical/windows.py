@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from remapgpu.engines.cpu import lanes
 from remapgpu.engines.cpu.lanes import Lanes
-from remapgpu.runtime.upstream_numba import cgutils, cpu_features
+from remapgpu.runtime.upstream.compiler import cgutils, cpu_features
 
 VECTOR_BYTES = 32
 """The widest vector that AVX2 permutes in one step."""

@@ -1,4 +1,4 @@
-"""Everything that we use of xarray and Dask that they don't promise to keep.
+"""Everything that we use of other libraries that they don't promise to keep. Here, that of xarray and Dask.
 
 Each name here has a test in `tests/runtime/test_upstream.py`, which fails if a new release changes it.
 """

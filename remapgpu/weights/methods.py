@@ -14,6 +14,7 @@ from remapgpu.grids.column import SingleColumn
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.latlon import LatLon
 from remapgpu.grids.kinds.native import NativeTarget
+from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.grids.protocols import Source, Target
 from remapgpu.grids.targets import Rectilinear
@@ -147,7 +148,9 @@ def automatic(source: Source, target: Target, linear: bool = False) -> Method:
         return CONSERVATIVE
     # A lat-lon grid's values may be means or samples, so they are taken for whichever the target holds.
     is_on_nodes = isinstance(target, NativeTarget) and not target.grid.holds_means
-    if target.has_cells and (source.holds_means or (isinstance(source, LatLon) and not is_on_nodes)):
+    # Users of HEALPix take plain means over its pixels, so those must hold true cell means.
+    wants_means = source.holds_means or isinstance(target, Healpix) or (isinstance(source, LatLon) and not is_on_nodes)
+    if target.has_cells and wants_means:
         return CONSERVATIVE if linear or _is_too_large_to_smooth(source, target) else CONSERVATIVE_SMOOTH
     return BILINEAR if source.holds_means or isinstance(source, LatLon) or linear else BOUNDED
 

@@ -385,3 +385,10 @@ def test_real_meshes():
     result = ocean.remap.to_grid(shared_file("models/ne4np4-pentagons.nc"), method="conservative")
     np.testing.assert_allclose(total(result, "F"), (ocean["F"] * ocean["areaCell"]).sum(), rtol=1e-6)
     assert set(result.data_vars) == {"F", "area"}
+
+
+def test_fine_pixels_keep_the_mean_of_nodes_by_default():
+    grid = Grid.from_name("ne2np4:bilinear")
+    values = noise(grid.size) ** 4
+    pixels = on_grid(grid, F=("ncol", values)).remap.to_grid("healpix:3")["F"]
+    np.testing.assert_allclose(pixels.mean(), np.average(values, weights=grid.areas()), rtol=1e-12)

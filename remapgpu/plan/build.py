@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import xarray as xr
 
-from remapgpu.discover.horizontal import leftovers
+from remapgpu.discover.horizontal import leftovers, polygons
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.discover.models.table import Role
 from remapgpu.discover.schema import Schema
@@ -14,6 +15,8 @@ from remapgpu.discover.vertical.coordinates import formula_terms
 from remapgpu.errors import RemapError
 from remapgpu.formats import packing, uxgrids
 from remapgpu.formats.units import square_metres_in
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.plan import metadata, tasks
 from remapgpu.plan.fields import Field
 from remapgpu.plan.metadata import Surroundings
@@ -38,6 +41,13 @@ class Selection:
     excluded: frozenset[Hashable] = frozenset()
 
 
+class _Obstacle(NamedTuple):
+    """Why a variable can be neither remapped nor copied, and what the user can do about it."""
+
+    cause: str
+    cure: str
+
+
 def build(schema: Schema, target: LabeledTarget, options: Options, selection: Selection) -> Plan:
     return _Builder(schema, target, options, selection).plan()
 
@@ -51,9 +61,10 @@ class _Builder:
     def plan(self) -> Plan:
         variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, _NOT_WANTED) | self._outdated
         placed = {key: self._schema.horizontal_of(key) for key in variables if key not in dropped}
-        if meaningless := self._without_a_mean(placed):
-            dropped |= dict.fromkeys(meaningless, bands.NO_MEAN)
-            placed = {key: on for key, on in placed.items() if key not in meaningless}
+        meaningless = self._without_a_mean(placed)
+        unfit = self._staggered(placed) | self._along_replaced_axes(placed)
+        dropped |= dict.fromkeys(meaningless, bands.NO_MEAN) | {key: each.cause for key, each in unfit.items()}
+        placed = {key: on for key, on in placed.items() if key not in dropped}
         fields = self._fields({key: on for key, on in placed.items() if on})
         others = [key for key, on in placed.items() if not on]
         unplaced, is_selective = self._unplaced(others, has_fields=bool(fields)), self._selection.fields is not None
@@ -96,7 +107,7 @@ class _Builder:
             has_new_levels=any(field.new_axes for field in fields.values()),
             backend=self._options.backend,
             min_valid=self._options.min_valid,
-            warnings=(*self._warnings(planned), *left, *meaningless.values()),
+            warnings=(*self._warnings(planned), *left, *meaningless.values(), *self._reports(unfit)),
             leftovers="".join(left),
         )
 
@@ -121,6 +132,40 @@ class _Builder:
             if chosen is not None or key == LONE:
                 raise RemapError(f"{variables.name_of(key)!r} can't be averaged: {bands.NO_MEAN}. Leave it out.")
         return {key: f"{key!r} was left out: {bands.NO_MEAN}." for key in found}
+
+    def _staggered(self, placed: Mapping[Hashable, Horizontal | None]) -> dict[Hashable, _Obstacle]:
+        """The fields that would be shifted if they were remapped from the cells. A map file is taken at its word."""
+        on_cells = {key for key, on in placed.items() if on and isinstance(on.source, LatLon | Polygons)}
+        causes = polygons.staggered_fields(self._variables) if on_cells else {}
+        cure = "Remap it in a Dataset without the grid's other fields, with the bounds of its own coordinates."
+        return {key: _Obstacle(cause, cure) for key, cause in causes.items() if key in on_cells}
+
+    def _along_replaced_axes(self, placed: Mapping[Hashable, Horizontal | None]) -> dict[Hashable, _Obstacle]:
+        """What lies along just one of the source's axes, as a zonal mean does, if the target takes that axis's name."""
+        needed = {*self._target.labels, *self._target.dims}
+        replaced = [dim for each in self._schema.horizontals for dim in each.dims if dim in needed]
+        return {
+            key: _Obstacle(
+                f"it lies along only a part of the source's axes, and the target takes the name {dim!r}",
+                f"To keep it, first use ds.rename({{{dim!r}: 'source_{dim}'}}).",
+            )
+            for key, on in placed.items()
+            for dim in replaced
+            if not on and dim in self._variables[key].dims
+        }
+
+    def _reports(self, unfit: Mapping[Hashable, _Obstacle]) -> Iterator[str]:
+        """A warning for each obstacle. It is an error if a variable that it stops was asked for by name."""
+        chosen, names = self._selection.fields, dict[_Obstacle, list[str]]()
+        for key, obstacle in unfit.items():
+            name = repr(self._variables.name_of(key))
+            if key == LONE or key in (chosen or ()):
+                raise RemapError(f"{name} can't be remapped: {obstacle.cause}. {obstacle.cure}")
+            if chosen is None and key not in self._variables.sizes:
+                names.setdefault(obstacle, []).append(name)
+        for obstacle, each in names.items():
+            subject = each[0] if len(each) == 1 else f"Each of {', '.join(each)}"
+            yield f"{subject} was left out: {obstacle.cause}. {obstacle.cure}"
 
     def _unchosen_surfaces(self, others: list[Hashable], fields: dict[Hashable, Field]) -> list[Hashable]:
         """Where only the levels change, the other fields are copied. What places the columns is kept with any."""
@@ -187,8 +232,10 @@ class _Builder:
         """The new coordinates, and what describes the target's cells. A DataArray has no room for most of that."""
         coordinates, levels = self._target.coordinates(), self._options.new_levels
         cells = self._target.cell_variables("nbnd" if self._variables.sizes.get("nbnd", 2) == 2 else "cell_nbnd")
-        if (solid_angles := cells.get("area")) is not None and not self._variables.is_lone:
-            cells["area"] = areas.in_source_units(self._schema, solid_angles)
+        if (area := cells.get("area")) is not None and not self._variables.is_lone:
+            measured = self._target.solid_angles() if "area" in self._target.own_cells else None
+            solid_angles = area if measured is None else measured
+            cells["area"] = areas.in_source_units(self._schema, area, solid_angles)
             weights = areas.weights(self._schema, solid_angles)
             cells |= {name: each for name, each in weights if name not in self._selection.excluded}
         cells = {k: v for k, v in cells.items() if k not in taken and (k == "gw" or not self._variables.is_lone)}

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from remapgpu.discover import conventions
+from remapgpu.discover.horizontal.coordinates import bounds_of, named, places_cells
 from remapgpu.discover.models.table import Axis, Role
 from remapgpu.discover.variables import Variables
 from remapgpu.errors import GridError
@@ -90,5 +91,10 @@ def describing(variables: Variables, coordinates: tuple[Hashable, ...], dims: Di
         for name in variables.with_role(Role.OUTLINE)
         if not conventions.roles_by_name(name).isdisjoint((Role.LATITUDE, Role.LONGITUDE))
     ]
+    if len(dims) == 2:
+        # The positions of staggered points, or a copy of the axes that is spread over both.
+        angles = (*named(variables, Role.LATITUDE), *named(variables, Role.LONGITUDE))
+        placing = [name for name in angles if places_cells(variables, name)]
+        outlines += [each for name in placing for each in (name, bounds_of(variables, name)) if each is not None]
     on_grid = [name for name in (*areas, *outlines) if set(variables[name].dims) >= set(dims)]
     return frozenset(name for name in (*coordinates, *bounds, *dims, *on_grid) if name in variables)

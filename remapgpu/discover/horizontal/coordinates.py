@@ -1,6 +1,7 @@
 """Find the variables that say where the columns are."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
@@ -28,11 +29,13 @@ def named(variables: Variables, quantity: Role) -> list[Hashable]:
             quantity in conventions.roles_by_standard_name(variables[name].text("standard_name")),
             quantity in conventions.roles_by_units(variables[name].text("units")),
             quantity in conventions.roles_by_name(name),
+            # POP's and CICE's ULAT is at the corners of the cells whose centre is TLAT.
+            not str(name).lower().startswith("u"),
         )
 
     numeric = (name for name, each in variables.items() if each.is_numeric)
     found = {name: evidence(name) for name in numeric if conventions.roles_by_name(name).isdisjoint(_OTHER_ROLES)}
-    return sorted((name for name in found if any(found[name])), key=found.__getitem__, reverse=True)
+    return sorted((name for name in found if any(found[name][:-1])), key=found.__getitem__, reverse=True)
 
 
 def on_sphere(variables: Variables) -> list[CoordinateNames]:
@@ -44,7 +47,76 @@ def on_sphere(variables: Variables) -> list[CoordinateNames]:
         for lon in longitudes:
             if dims and frozenset(variables[lon].dims) == dims and not any(dims >= other for other in pairs):
                 pairs[dims] = lat, lon
-    return sorted(pairs.values(), key=lambda names: -math.prod(variables[names[0]].shape))
+    stated = stated_by_fields(variables)
+    found = [_most_named(variables, names, stated) for names in pairs.values()]
+    return sorted(found, key=lambda names: -math.prod(variables[names[0]].shape))
+
+
+def _most_named(
+    variables: Variables, likeliest: CoordinateNames, stated: dict[Hashable, CoordinateNames]
+) -> CoordinateNames:
+    """Where staggered points share their axes, the fields say which are theirs. Any that have bounds come first."""
+    dims = set(variables[likeliest[0]].dims)
+    votes = Counter(names for names in stated.values() if set(variables[names[0]].dims) == dims)
+    if votes.keys() <= {likeliest}:
+        return likeliest
+    # Arithmetic loses the attribute, so a field that names none is taken to lie at the likeliest.
+    silent = variables.keys() - stated.keys() - variables.coordinate_names - _angles_and_bounds(variables)
+    votes[likeliest] += sum(dims.issubset(variables[key].dims) for key in silent)
+    return max(+votes, key=lambda names: (bounds_of(variables, names[0]) is not None, votes[names], names == likeliest))
+
+
+def _angles_and_bounds(variables: Variables) -> set[Hashable]:
+    angles = {*named(variables, Role.LATITUDE), *named(variables, Role.LONGITUDE)}
+    return angles | {bounds_of(variables, name) for name in angles}
+
+
+def main_on_sphere(variables: Variables) -> CoordinateNames:
+    """The largest set or, of staggered ones that are nearly as large, the one that holds most. There may be none."""
+    sets = on_sphere(variables)
+    sizes = [math.prod(variables[names[0]].shape) for names in sets]
+
+    def merit(names: CoordinateNames) -> tuple[bool, int]:
+        dims = set(variables[names[0]].dims)
+        return bounds_of(variables, names[0]) is not None, sum(dims.issubset(each.dims) for each in variables.values())
+
+    return max((names for names, size in zip(sets, sizes, strict=True) if 2 * size > sizes[0]), key=merit, default=())
+
+
+def stated_by_fields(variables: Variables) -> dict[Hashable, CoordinateNames]:
+    """Each field whose `coordinates` attribute names just one latitude and one longitude, with those two."""
+    listed = {key: text.split() for key, each in variables.items() if (text := each.text("coordinates"))}
+    if not listed:
+        return {}
+    latitudes, longitudes = set(named(variables, Role.LATITUDE)), set(named(variables, Role.LONGITUDE))
+    not_fields = _angles_and_bounds(variables)
+    found: dict[Hashable, CoordinateNames] = {}
+    for key, names in listed.items():
+        lats, lons = latitudes.intersection(names), longitudes.intersection(names)
+        if key not in not_fields and len(lats) == len(lons) == 1:
+            lat, lon = lats.pop(), lons.pop()
+            if set(variables[lat].dims) == set(variables[lon].dims) <= set(variables[key].dims):
+                found[key] = lat, lon
+    return found
+
+
+def places_cells(variables: Variables, name: Hashable) -> bool:
+    """False for a field that happens to hold latitudes or longitudes. MOM6 marks its geolat by the name alone."""
+    if variables[name].text("remap_method"):
+        return False
+    return (
+        name in variables.coordinate_names
+        or bounds_of(variables, name) is not None
+        or variables[name].text("standard_name") in ("latitude", "longitude")
+        or str(name).lower().startswith(("geolat", "geolon"))
+        or any(name in each.text("coordinates").split() for each in variables.values())
+    )
+
+
+def bounds_of(variables: Variables, name: Hashable) -> Hashable:
+    """The name of a coordinate's bounds, or None. Selecting and merging often lose the attribute that gives it."""
+    usual = [f"{name}_{suffix}" for suffix in ("bnds", "bounds", "b", "vertices")]
+    return next((each for each in (variables[name].text("bounds"), *usual) if each in variables), None)
 
 
 def on_plane(variables: Variables) -> CoordinateNames:

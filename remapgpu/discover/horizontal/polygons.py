@@ -1,5 +1,6 @@
 """Find meshes of polygons: in a mesh file, in the data's own mesh variables, or from its coordinates' bounds."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -34,9 +35,9 @@ def described(variables: Variables, grid_files: bool = True) -> Horizontal | Non
 
 
 def from_bounds(variables: Variables) -> Horizontal | None:
-    """The cells whose corners the largest set of coordinates has as its bounds."""
-    names = next(iter(coordinates.on_sphere(variables)), ())
-    bounds = [rectilinear.bounds_of(variables, name) for name in names]
+    """The cells whose corners the main set of coordinates has as its bounds."""
+    names = coordinates.main_on_sphere(variables)
+    bounds = [coordinates.bounds_of(variables, name) for name in names]
     if not names or None in bounds:
         return None
     centres = coordinates.without_repeats([variables.read(name) for name in names])
@@ -54,6 +55,17 @@ def from_bounds(variables: Variables) -> Horizontal | None:
     source = meshfiles.from_corners(lat, lon, corners[0], corners[1])
     own = axes.describing(variables, names, dims) | {*bounds, *rectilinear.grid_mappings(variables, dims)}
     return Horizontal(dims, lat.shape, source, own, axes.label_order(variables, dims), pole_meridians(lat, lon))
+
+
+def staggered_fields(variables: Variables) -> dict[Hashable, str]:
+    """The fields that share a grid's axes but lie at other points, as CICE's velocities do, each with where it lies."""
+    in_use = {frozenset(variables[names[0]].dims): names for names in coordinates.on_sphere(variables)}
+    stated, reasons = coordinates.stated_by_fields(variables), {}
+    for names in set(stated.values()):
+        used = in_use.get(frozenset(variables[names[0]].dims), names)
+        if used != names and rectilinear.are_apart(variables, names, used):
+            reasons[names] = f"it lies at {names[0]!r} and {names[1]!r}, and the grid at {used[0]!r} and {used[1]!r}"
+    return {key: reasons[names] for key, names in stated.items() if names in reasons}
 
 
 def placed(variables: Variables, known: Horizontal) -> Horizontal:

@@ -8,11 +8,15 @@ import xarray as xr
 
 from remapgpu.discover.horizontal import axes, coordinates
 from remapgpu.discover.horizontal.axes import Horizontal
+from remapgpu.discover.horizontal.coordinates import CoordinateNames
 from remapgpu.discover.models.table import Role
 from remapgpu.discover.variables import Variables, host_values
 from remapgpu.errors import GridError
 from remapgpu.grids.frames import POLE_LATITUDE
 from remapgpu.grids.kinds.latlon import SAME_EDGE, LatLon
+
+# In degrees. Two copies of one position may have been rounded to two decimals.
+_SAME_PLACE = 0.011
 
 
 class Line(NamedTuple):
@@ -49,6 +53,8 @@ def main_lines(variables: Variables) -> tuple[Line, Line] | None:
     lats, lons = coordinates.named(variables, Role.LATITUDE), coordinates.named(variables, Role.LONGITUDE)
     if not (lats and lons):
         return None
+    if true_names := overruling(variables):
+        return _of_meshgrid(variables, true_names)
     lat, lon = variables[lats[0]], variables[lons[0]]
     if lat.text("standard_name") == "grid_latitude":
         raise GridError(
@@ -59,13 +65,49 @@ def main_lines(variables: Variables) -> tuple[Line, Line] | None:
         return None if lat.dims == lon.dims else (line(variables, lats[0]), line(variables, lons[0]))
     if len(lat.dims) < 2 or set(lat.dims) != set(lon.dims):
         return None
-    spread = coordinates.without_repeats([variables.read(lats[0]), variables.read(lons[0])])
+    alike = (names for names in coordinates.on_sphere(variables) if set(variables[names[0]].dims) == set(lat.dims))
+    return _of_meshgrid(variables, next(alike, (lats[0], lons[0])))
+
+
+def overruling(variables: Variables) -> CoordinateNames:
+    """The cells' true latitude and longitude, if the likeliest are axes that are only nominal, as MOM6's are."""
+    nominal = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in coordinates.named(variables, role)[:1]]
+    if [len(variables[name].dims) for name in nominal] != [1, 1]:
+        return ()
+    dims = {variables[name].dims[0] for name in nominal}
+    for names in coordinates.on_sphere(variables):
+        if len(dims) == 2 and all(coordinates.places_cells(variables, name) for name in names):
+            own_axes = [_axis_along(variables, role, names[0]) for role in (Role.LATITUDE, Role.LONGITUDE)]
+            is_spread = None not in own_axes and variables[own_axes[0]].dims != variables[own_axes[1]].dims
+            if is_spread and are_apart(variables, names, tuple(own_axes)):
+                return names
+    return ()
+
+
+def _axis_along(variables: Variables, role: Role, spread: Hashable) -> Hashable:
+    """The latitude or the longitude that runs along one axis of the variable `spread`, or None."""
+    lines = (name for name in coordinates.named(variables, role) if len(variables[name].dims) == 1)
+    return next((name for name in lines if variables[name].dims[0] in variables[spread].dims), None)
+
+
+def are_apart(variables: Variables, first: CoordinateNames, second: CoordinateNames) -> bool:
+    """True if two sets of coordinates put any point in different places. Ocean models leave out those of land."""
+    for pair in zip(first, second, strict=True):
+        ours, theirs = (xr.Variable(each.dims, in_degrees(each)) for each in map(variables.read, pair))
+        apart = abs((ours.where(abs(ours) <= 900) - theirs.where(abs(theirs) <= 900) + 180) % 360 - 180)
+        if (apart > _SAME_PLACE).any():
+            return True
+    return False
+
+
+def _of_meshgrid(variables: Variables, names: CoordinateNames) -> tuple[Line, Line] | None:
+    spread = coordinates.without_repeats([variables.read(name) for name in names])
     if spread[0].ndim != 2:
         return None
     for dims in spread[0].dims, spread[0].dims[::-1]:
         north, east = (in_degrees(each.transpose(*dims)) for each in spread)
         if np.ptp(north, axis=1).max() < SAME_EDGE and np.ptp(east, axis=0).max() < SAME_EDGE:
-            return Line(lats[0], dims[0], north[:, 0]), Line(lons[0], dims[1], east[0])
+            return Line(names[0], dims[0], north[:, 0]), Line(names[1], dims[1], east[0])
     return None
 
 
@@ -73,7 +115,7 @@ def line(variables: Variables, name: Hashable) -> Line:
     """A variable of one axis, or a single value, with any bounds that it has."""
     axis = variables.read(name)
     dim, values = axis.dims[0] if axis.dims else name, np.atleast_1d(in_degrees(axis))
-    if (bounds_name := bounds_of(variables, name)) is None:
+    if (bounds_name := coordinates.bounds_of(variables, name)) is None:
         return Line(name, dim, values)
     edges = variables.read(bounds_name)
     if dim in edges.dims:
@@ -81,12 +123,6 @@ def line(variables: Variables, name: Hashable) -> Line:
         edges = edges.transpose(..., dim, *[each for each in edges.dims[-2:] if each != dim][-1:])
         edges = edges[(0,) * (edges.ndim - 2)]
     return Line(name, dim, values, bounds_name, in_degrees(edges, axis))
-
-
-def bounds_of(variables: Variables, name: Hashable) -> Hashable:
-    """The name of a coordinate's bounds, or None. Selecting and merging often lose the attribute that gives it."""
-    usual = [f"{name}_{suffix}" for suffix in ("bnds", "bounds", "b", "vertices")]
-    return next((each for each in (variables[name].text("bounds"), *usual) if each in variables), None)
 
 
 def in_degrees(angle: xr.Variable, parent: xr.Variable | None = None) -> np.ndarray:

@@ -49,6 +49,22 @@ def no_coordinates(variables: Variables) -> GridError:
     )
 
 
+def healpix() -> GridError:
+    return GridError(
+        "HEALPix is only a target, and can't be a source. Remap the data that it was made from, or pass a map file "
+        "from this HEALPix grid as weights=."
+    )
+
+
+def nominal_axes(true_names: tuple[Hashable, ...]) -> GridError:
+    lat, lon = true_names
+    return GridError(
+        f"{lat!r} and {lon!r} disagree with the data's latitude and longitude axes, so the grid is curvilinear, and "
+        f"its cells' corners are needed. Add them as '{lat}_bnds' and '{lon}_bnds', or pass the grid's mesh file as "
+        f"source=. If the axes are the true positions, drop {lat!r} and {lon!r}."
+    )
+
+
 def no_axis_fits(variables: Variables, hint: GridHint) -> GridError:
     if (dim := likeliest_axis(variables)) is None:
         return _no_horizontal_axis(variables)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from remapgpu.discover.conventions import is_axis
-from remapgpu.discover.horizontal import coordinates, polygons, rectilinear
+from remapgpu.discover.horizontal import coordinates, polygons, rectilinear, refusals
 from remapgpu.discover.horizontal import find as elements
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.find import Stated
@@ -39,10 +39,14 @@ def find(variables: Variables, stated: Sequence[Stated] = ()) -> tuple[Horizonta
     except GridError:
         if mesh := polygons.described(variables) or polygons.from_bounds(variables):
             return (mesh,)
+        if any(each.text("grid_mapping_name") == "healpix" for each in variables.values()):
+            raise refusals.healpix() from None
         # Beside a model's columns, a latitude and a longitude axis are those of a few regional diagnostics.
         if any(is_axis(dim, Axis.MODEL_COLUMN) for dim in variables.sizes) or not (
             grids := rectilinear.find(variables)
         ):
+            if true_names := rectilinear.overruling(variables):
+                raise refusals.nominal_axes(true_names) from None
             raise
     return tuple(grids)
 

@@ -4,7 +4,7 @@ import os
 
 import xarray as xr
 
-from remapgpu.discover.horizontal import sources
+from remapgpu.discover.horizontal import refusals, sources
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.horizontal.find import Stated
 from remapgpu.discover.variables import Variables
@@ -26,6 +26,8 @@ def read(source: SourceArgument | None, hints: tuple[Stated, ...] = ()) -> tuple
         return ()
     if isinstance(source, Grid | Mesh) or (isinstance(source, str) and names.is_name(source)):
         return (source,)
+    if isinstance(source, str) and source.lower().startswith("healpix:"):
+        raise refusals.healpix()
     if isinstance(source, LatLon | Polygons):
         return (sources.of_cells(source),)
     if uxgrids.is_grid(source):

@@ -108,6 +108,17 @@ def _unless_stale(centres: np.ndarray, bounds: np.ndarray | None) -> np.ndarray 
     return bounds if len(centres) == 2 or 0.75 < np.median(widths) / max(np.median(steps), 1e-12) < 1.34 else None
 
 
+def are_plainly_stale(centres: np.ndarray, bounds: np.ndarray | None) -> bool:
+    """True if stale bounds miss their axis by one factor all along it, which gaps left on purpose seldom do."""
+    if bounds is None or _unless_stale(centres, bounds) is not None:
+        return False
+    steps = np.abs(np.gradient(np.unwrap(centres, period=360)))
+    shares = np.abs((np.diff(bounds)[:, 0] + 180) % 360 - 180) / np.maximum(steps, 1e-12)
+    # Interpolation leaves the outermost bounds missing, and a row on a pole is half as wide as the others.
+    shares = shares[np.isfinite(shares)]
+    return len(shares) > 0 and bool(np.isclose(shares, np.median(shares), rtol=0.15).mean() >= 0.7)
+
+
 def _bounds_once_sorted(centres: np.ndarray, name: str) -> np.ndarray:
     """The bounds that the axis would have in ascending order. A value that is repeated is the same cell twice."""
     distinct, place = np.unique(centres, return_inverse=True)

@@ -17,16 +17,19 @@ _EARTH_RADIUS = 6_371_220.0
 _KEPT_ATTRIBUTES = ("long_name", "units")
 
 
-def in_source_units(schema: Schema, solid_angles: xr.Variable) -> xr.Variable:
-    """The result's `area`. It stays in steradians unless the source's is in units of length squared."""
+def in_source_units(schema: Schema, area: xr.Variable, solid_angles: xr.Variable) -> xr.Variable:
+    """The result's `area`. It is the target's own, unless the source's is in units of length squared."""
     variables, main = schema.variables, schema.horizontals[0]
     stated = [name for name in variables.with_role(Role.CELL_AREA) if name in main.own_variables]
     stated = [name for name in stated if main.holds(variables[name].dims)]
     name = next((name for name in stated if square_metres_in(variables[name].text("units"))), None)
     if name is None or solid_angles.attrs.get("units") != "steradian":
-        return solid_angles
+        return area
     attrs = {"long_name": "area of grid cell", "standard_name": "cell_area", "units": variables[name].text("units")}
-    return _scaled(solid_angles, _per_steradian(variables, name, main), attrs)
+    scaled = _scaled(solid_angles, _per_steradian(variables, name, main), attrs)
+    # xarray drops a coordinate from a difference unless both sides have the very same values.
+    has_same_units = square_metres_in(str(area.attrs.get("units"))) == square_metres_in(attrs["units"])
+    return area if has_same_units and np.allclose(area.values, scaled.values, rtol=1e-6, atol=0) else scaled
 
 
 def weights(schema: Schema, solid_angles: xr.Variable) -> Iterator[tuple[Hashable, xr.Variable]]:

@@ -53,6 +53,10 @@ class LabeledTarget:
     def areas(self) -> np.ndarray | None:
         return self.target.areas() if self.stated_areas is None else self.stated_areas.reshape(self.target.shape)
 
+    def solid_angles(self) -> xr.Variable | None:
+        """The cells' areas in steradians, whatever `area` the Dataset that gave the target has."""
+        return None if (areas := self.areas()) is None else described("area", self.dims, areas)
+
     def without_doubtful_cells(self) -> "LabeledTarget":
         """A few far-apart latitudes or longitudes are sections, and become points."""
         if isinstance(self.target, Rectilinear) and self.target.looks_like_sections:
@@ -69,8 +73,8 @@ class LabeledTarget:
             for name, dim, bounds in zip(self.labels, self.dims, (target.lat_bounds, target.lon_bounds), strict=False):
                 cells[f"{name}_bnds"] = described("bounds", (dim, bounds_dim), bounds)
             cells["gw"] = described("gw", self.dims[0], target.latitude_weights())
-        if "area" not in cells and (areas := self.areas()) is not None:
-            cells["area"] = described("area", self.dims, areas)
+        if "area" not in cells and (solid_angles := self.solid_angles()) is not None:
+            cells["area"] = solid_angles
         return cells
 
     @property

@@ -14,12 +14,12 @@ from remapgpu.discover.variables import Variables, host_values
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids import targets
 from remapgpu.grids.grid import Grid
-from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.latlon import LatLon, are_plainly_stale
 from remapgpu.grids.kinds.native import NativeTarget
 from remapgpu.grids.kinds.pixels import Healpix
 from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.plan.targets import keywords, labels
-from remapgpu.plan.targets.labeled import LabeledTarget
+from remapgpu.plan.targets.labeled import LabeledTarget, described
 
 # The axes of grid files, which no model's output has.
 _AXES_OF_GRID_FILES = ("grid_size", "elementCount")
@@ -34,7 +34,7 @@ def _like(variables: Variables) -> LabeledTarget:
         return pixels
     if lines := rectilinear.main_lines(variables) or _with_single_value(variables):
         lat, lon = lines
-        target = keywords.on_axes(lat.values, lon.values, lat.bounds, lon.bounds)
+        target = keywords.on_axes(lat.values, lon.values, *_current_bounds(lat, lon))
         return labels.on_lat_and_lon(target, (lat.name, lon.name), (lat.dim, lon.dim))
     if not sources.are_described(variables):
         absent = "longitude" if coordinates.named(variables, Role.LATITUDE) else "latitude"
@@ -46,6 +46,15 @@ def _like(variables: Variables) -> LabeledTarget:
             raise
         return _without_cells(variables)
     return _on(variables, found)
+
+
+def _current_bounds(lat: Line, lon: Line) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """In place of bounds that thinning or coarsening has left behind, the edges that the grid has as a source."""
+    stale_lat, stale_lon = are_plainly_stale(lat.values, lat.bounds), are_plainly_stale(lon.values, lon.bounds)
+    edges: tuple[np.ndarray | None, np.ndarray | None] = None, None
+    if (stale_lat or stale_lon) and min(len(lat.values), len(lon.values)) > 1:
+        edges = LatLon.from_axes(lat.values, lon.values, lat.bounds, lon.bounds).bounds
+    return edges[0] if stale_lat else lat.bounds, edges[1] if stale_lon else lon.bounds
 
 
 def _with_single_value(variables: Variables) -> tuple[Line, Line] | None:
@@ -76,7 +85,7 @@ def _healpix(variables: Variables) -> LabeledTarget | None:
 
 def _without_cells(variables: Variables) -> LabeledTarget:
     """A curvilinear grid that has no bounds takes the values at its points."""
-    names = coordinates.on_sphere(variables)[0]
+    names = coordinates.main_on_sphere(variables)
     located = coordinates.without_repeats([variables.read(name) for name in names])
     if located[0].ndim != 2:
         raise RemapError(
@@ -101,6 +110,18 @@ def _on(variables: Variables, found: Horizontal) -> LabeledTarget:
     return _with_own_labels(variables, labels.on_columns(target, found.dims, (names[0], names[1])))
 
 
+def _without_gaps(area: xr.Variable, solid_angles: np.ndarray | None) -> xr.Variable:
+    """A land model gives no area to the ocean's cells, though a result may have values there."""
+    is_known = area.values > 0
+    if solid_angles is None or is_known.all():
+        return area
+    solid_angles = solid_angles.reshape(area.shape)
+    if not is_known.any():
+        return described("area", area.dims, solid_angles)
+    per_steradian = area.values[is_known].sum(dtype=np.float64) / solid_angles[is_known].sum()
+    return area.copy(data=np.where(is_known, area.values, solid_angles * per_steradian).astype(area.dtype))
+
+
 def _with_own_labels(variables: Variables, labeled: LabeledTarget) -> LabeledTarget:
     """xarray drops a coordinate from a difference unless both sides have the very same values."""
     dims = labeled.dims
@@ -119,7 +140,9 @@ def _with_own_labels(variables: Variables, labeled: LabeledTarget) -> LabeledTar
     kept = [name for name in labeled.labels if is_on_target(name)]
     kept += [dim for dim in dims if dim in variables and variables[dim].dims == (dim,)]
     cells: dict[Hashable, xr.Variable] = (
-        {"area": own("area")} if is_on_target("area") and labeled.target.has_cells else {}
+        {"area": _without_gaps(own("area"), labeled.areas())}
+        if is_on_target("area") and labeled.target.has_cells
+        else {}
     )
     own_labels = {name: own(name) for name in kept}
     for name in own_labels.keys() & labeled.labels.keys():

@@ -71,7 +71,7 @@ def with_holes(values, share=0.1):
 
 
 def is_hole(values):
-    return np.isnan(values) | np.isin(values, np.array(FILLS, values.dtype))
+    return np.isnan(values) | np.isin(values, np.array(FILLS, np.result_type(values.dtype, np.float32)))
 
 
 def expected(recipe, values, axis, min_valid=0.5, limits=None):

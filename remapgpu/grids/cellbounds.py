@@ -7,7 +7,7 @@ from remapgpu.errors import RemapError
 _STEPS_IN_A_GAP = 3
 # So few values are sections if their cells would be wider than this many degrees, or half as wide and this oblong.
 # Any number of values are sections if their cells would be both that wide and that oblong.
-_FEW_VALUES = 7
+FEW_VALUES = 7
 _WIDEST_CELL = 20
 _MOST_OBLONG = 5
 
@@ -88,6 +88,6 @@ def are_sections(lat_bounds: np.ndarray | None, lon_bounds: np.ndarray | None, a
     for is_bare, own, other in zip(are_bare, (heights, widths), (widths, heights), strict=True):
         is_far_apart = own.max() > _WIDEST_CELL or own.max() >= max(_WIDEST_CELL / 2, _MOST_OBLONG * other.max())
         are_strips = own.max() >= max(_WIDEST_CELL, _MOST_OBLONG * other.max())
-        if is_bare and ((len(own) <= _FEW_VALUES and is_far_apart) or are_strips):
+        if is_bare and ((len(own) <= FEW_VALUES and is_far_apart) or are_strips):
             return True
     return False

@@ -80,7 +80,7 @@ def test_a_copy_of_the_axes_or_a_field_of_latitudes_leaves_a_grid_lat_lon():
 
 def test_a_target_lies_at_the_points_that_its_fields_name():
     target = cice().drop_dims("nv")
-    for like, lat in (target, "TLAT"), (target["aice"], "TLAT"), (target[["uvel"]], "ULAT"):
+    for like, lat in (target, "TLAT"), (target["aice"], "TLAT"), (target["uvel"], "ULAT"):
         result = lat_lon().remap.to_grid(like, method="bilinear")
         np.testing.assert_allclose(result["T"], target[lat], atol=1e-9)
 
@@ -111,8 +111,9 @@ def test_a_target_with_stale_bounds_keeps_the_total(change):
     np.testing.assert_allclose(result["area"].values.ravel(), remapgpu.Remapper(target, 30).source.areas().ravel())
 
 
-def test_a_targets_chosen_bands_keep_their_gaps():
-    target = lat_lon().isel(lat=[1, 3, 9, 16])
+@pytest.mark.parametrize("rows", [[1, 3, 9, 16], [3, 9, 15]])
+def test_a_targets_chosen_bands_keep_their_gaps(rows):
+    target = lat_lon().isel(lat=rows)
     np.testing.assert_array_equal(native("ne4pg2").remap.to_grid(target)["lat_bnds"], target["lat_bnds"])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from remapgpu.discover.variables import Variables
+from remapgpu.discover.variables import LONE, Variables
 from remapgpu.errors import GridError, RemapError
 from remapgpu.formats import gridfiles, opening
 from remapgpu.grids import names, targets
@@ -88,7 +88,9 @@ def _of_dataset(data: xr.Dataset | xr.DataArray) -> LabeledTarget:
                 "The target is an Exodus mesh, which doesn't say what nodes its elements have. "
                 "Pass a SCRIP file of the grid, or a model file on it."
             )
-        return templates.like(Variables(contents))
+        # A DataArray's own attributes say which of its coordinates it lies at.
+        own = {LONE: data.variable} if isinstance(data, xr.DataArray) else {}
+        return templates.like(Variables({**contents, **own}, data.coords.keys()))
 
 
 def _of_file(path: Path) -> LabeledTarget:

@@ -13,6 +13,7 @@ from remapgpu.discover.models.table import Role
 from remapgpu.discover.variables import Variables, host_values
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids import targets
+from remapgpu.grids.cellbounds import FEW_VALUES
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.latlon import LatLon, are_plainly_stale
 from remapgpu.grids.kinds.native import NativeTarget
@@ -51,6 +52,9 @@ def _like(variables: Variables) -> LabeledTarget:
 def _current_bounds(lat: Line, lon: Line) -> tuple[np.ndarray | None, np.ndarray | None]:
     """In place of bounds that thinning or coarsening has left behind, the edges that the grid has as a source."""
     stale_lat, stale_lon = are_plainly_stale(lat.values, lat.bounds), are_plainly_stale(lon.values, lon.bounds)
+    if stale_lat != stale_lon and len((lat if stale_lat else lon).values) <= FEW_VALUES:
+        # A few narrow bands across an ordinary axis were chosen on purpose.
+        return lat.bounds, lon.bounds
     edges: tuple[np.ndarray | None, np.ndarray | None] = None, None
     if (stale_lat or stale_lon) and min(len(lat.values), len(lon.values)) > 1:
         edges = LatLon.from_axes(lat.values, lon.values, lat.bounds, lon.bounds).bounds

@@ -46,6 +46,12 @@ def planned(variables: Variables, keywords: Mapping[str, Any], to_points: bool) 
     plan, levels = request.for_data(variables).plan(variables, selection), request.options.new_levels
     # This holds only for one call. A Remapper may be given the surface fields of a file by themselves.
     if levels and not plan.has_new_levels and not (plan.itinerary and plan.itinerary.has_levels):
+        if selection.fields is not None:
+            chosen = {name: variables[name].dims for name in variables if name in selection.fields}
+            raise RemapError(
+                f"{levels.name}= needs fields on levels, but vars= chooses none: their axes are {chosen}. "
+                f"Leave out {levels.name}=, or choose a field that has levels."
+            )
         raise RemapError(
             f"{levels.name}= needs fields on levels, but the data has none: its axes are {variables.sizes}. "
             "Leave it out, or rename the level axis to 'lev'."

@@ -41,8 +41,11 @@ def plot(data: xr.Dataset | xr.DataArray, name: Hashable, keywords: Mapping[str,
     require_matplotlib()
     if isinstance(data, xr.Dataset) == (name is None):
         raise RemapError("A Dataset needs the name of the field to draw, and a DataArray takes none.")
+    # xarray's x= and y= name the picture's axes, where ours give their values.
+    axis_names = {key: keywords[key] for key in "xy" if isinstance(keywords.get(key), str)}
+    keywords = {key: value for key, value in keywords.items() if key not in axis_names}
     remapping = {key: value for key, value in keywords.items() if key in _REMAP_KEYWORDS and value is not None}
-    drawing = {key: value for key, value in keywords.items() if key not in _REMAP_KEYWORDS}
+    drawing = {key: value for key, value in keywords.items() if key not in _REMAP_KEYWORDS} | axis_names
     remapping |= {} if name is None else {"vars": [name]}
     horizontal, others = axes_of(data, name, remapping)
     source, panels = horizontal.source, [drawing[key] for key in ("col", "row") if key in drawing]
@@ -55,6 +58,8 @@ def plot(data: xr.Dataset | xr.DataArray, name: Hashable, keywords: Mapping[str,
             f"Select one first, as in .isel({example}), or pass col=."
         )
 
+    if panels and (projection := drawing.pop("projection", None)) is not None:
+        drawing["subplot_kws"] = {"projection": projection} | drawing.get("subplot_kws", {})
     ax = None if panels else drawing.pop("ax", None) or _new_axes(source, drawing)
     pixels = 400 if ax is None else math.ceil(ax.get_window_extent().width)
     if remapping.keys().isdisjoint(_TARGET_KEYWORDS):
@@ -130,15 +135,17 @@ def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
         drawing.setdefault("transform", crs.PlateCarree())
     field = _with_plain_text(field)
     if ax is None:
-        return field.plot.pcolormesh(rasterized=True, **drawing)
+        panels = field.plot.pcolormesh(**{"rasterized": True} | drawing)
+        for each in panels.axs.flat:
+            _add_coastlines(each)
+        return panels
     mesh = field.plot.pcolormesh(ax=ax, **{"rasterized": True} | drawing)
     if drawing.get("add_labels", True):
         ax.set_title(_title(field, source), parse_math=False)
     if not source.on_sphere:
         return mesh
     if hasattr(ax, "coastlines"):
-        if scale := _coastline_scale():
-            ax.coastlines(scale, linewidth=0.6)
+        _add_coastlines(ax)
         ax.gridlines(draw_labels=["left", "bottom"], linewidth=0.3, color="0.4", alpha=0.5)
     else:
         ax.set_aspect("equal")
@@ -147,6 +154,11 @@ def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
         ax.locator_params(steps=[1, 2, 3, 6, 10], nbins=7)
         ax.set(xlabel="", ylabel="")
     return mesh
+
+
+def _add_coastlines(ax: Any) -> None:
+    if hasattr(ax, "coastlines") and (scale := _coastline_scale()):
+        ax.coastlines(scale, linewidth=0.6)
 
 
 def _with_plain_text(field: xr.DataArray) -> xr.DataArray:

@@ -73,3 +73,9 @@ def test_the_command_writes_a_picture_and_replaces_none(tmp_path, capsys):
             cli.run([*arguments, *more])
         assert ended.value.code == code and said in "".join(capsys.readouterr())
     assert pyplot.imread(tmp_path / "map.png").std() > 0.1
+
+
+def test_panels_take_a_projection_and_the_axes_may_be_named():
+    crs, data = pytest.importorskip("cartopy.crs"), remapgpu.sample_dataset(ne=4)
+    panels = data.remap.plot("TS", col="time", grid=10, projection=crs.Robinson(), x="lon", y="lat")
+    assert all(isinstance(each.projection, crs.Robinson) for each in panels.axs.flat)

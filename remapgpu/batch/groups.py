@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import xarray as xr
 
 from remapgpu.batch.settings import Settings
@@ -25,6 +26,8 @@ class GroupContents:
     def __init__(self, group: Group) -> None:
         self.group = group
         self.stored: dict[Hashable, Stored] = {}
+        self.adopted: list[str] = []
+        """Those variables of another file that the output is to hold."""
         hidden: set[str] = set()
         for each in group.lineage():
             self.stored |= {
@@ -58,6 +61,7 @@ def planner_for(contents: GroupContents, settings: Settings) -> Planner | GridEr
     keywords, borrowed = borrowing.borrow(contents.variables, settings.keywords)
     if borrowed:
         contents.add(borrowed)
+        contents.adopted = [str(name) for name in borrowed.keys() - borrowing.only_read(borrowed, keywords)]
     if isinstance(ways := keywords.get("extrapolate"), Mapping):
         keywords["extrapolate"] = {name: each for name, each in ways.items() if name in contents.variables}
     if isinstance(method := keywords.get("method"), Mapping):
@@ -85,7 +89,7 @@ def _attempt(request: Request, variables: Variables) -> Planner | GridError:
 class GroupPlan:
     def __init__(self, contents: GroupContents, planner: Planner, settings: Settings) -> None:
         self.group, self.variables, self.planner = contents.group, contents.variables, planner
-        kept = settings.kept(self.group)
+        kept = settings.kept(self.group) + [name for name in contents.adopted if name not in settings.exclude]
         self.plan = plan = planner.plan(self.variables, self._selection(kept, settings))
         repeating = [name for name in kept if name not in self.variables]
         for name in repeating:
@@ -97,7 +101,11 @@ class GroupPlan:
         for key, changes in plan.edited.items():
             stored = contents.stored[key]
             self.copied[str(key)] = replace(stored, attrs=changes.attrs.applied_to(stored.attrs))
-        self.added = {str(k): from_variable(v) for k, v in {**plan.cell_variables, **plan.new_coordinates}.items()}
+        added = {**plan.cell_variables, **plan.new_coordinates}
+        if settings.format not in (None, "netcdf4"):
+            added = {name: _in_classic_types(name, each) for name, each in added.items()}
+        self.added = {str(name): from_variable(each) for name, each in added.items()}
+        self.added |= {name: each for name, each in (self.copied | self.results).items() if name in contents.adopted}
 
     def _selection(self, kept: list[str], settings: Settings) -> Selection:
         """What a group inherits is read where it is needed, but written only in its own group."""
@@ -112,6 +120,17 @@ class GroupPlan:
 
     def run(self, piece: Piece, sinks: Sinks) -> None:
         self._job.run(piece, lambda name: sinks[self.group.path, name])
+
+
+def _in_classic_types(name: Hashable, label: xr.Variable) -> xr.Variable:
+    """The classic formats hold text as rows of characters, and have no integers of 64 bits."""
+    if label.dtype == np.int64 and (label.values == label.values.astype(np.int32)).all():
+        return label.astype(np.int32)
+    if label.dtype.kind not in "OU" or not any(isinstance(each, str) for each in label.values.flat):
+        return label
+    text = np.char.encode(label.to_base_variable().fillna("").values.astype(str), "utf-8")
+    characters = np.ascontiguousarray(text)[..., None].view("S1")
+    return xr.Variable((*label.dims, f"{name}_length"), characters, label.attrs | {"_Encoding": "utf-8"})
 
 
 def _coordinates_of(variable: Stored) -> list[str]:

@@ -189,3 +189,13 @@ def test_vars_chooses_fields_and_still_reads_what_they_need():
     for selected in data["T"], data[["T", "PS"]]:
         with pytest.raises(RemapError, match="vars="):
             selected.remap.to_grid()
+
+
+def test_a_regions_bands_have_the_area_that_it_covers():
+    axes = {"lat": np.arange(35.0, 60, 10), "lon": np.arange(5.0, 40, 10)}
+    region = xr.Dataset({"f": (("lat", "lon"), np.ones((3, 4)))}, axes)
+    expected = np.radians(40) * np.diff(np.sin(np.radians([30, 40, 50, 60])))
+    np.testing.assert_allclose(region.remap.zonal_mean()["area"], expected)
+    np.testing.assert_allclose(region.remap.zonal_mean(region)["area"], expected)
+    with pytest.raises(RemapError, match="only some of the data's longitudes"):
+        on_grid(CELLS, f=("ncol", noise(CELLS.size))).remap.zonal_mean(region)

@@ -134,7 +134,8 @@ def test_points_without_a_position_or_outside_the_times_are_missing(history):
     table.loc[1, "lat"], table.loc[2, "plev"], table.loc[3, "time"] = np.nan, np.nan, START - 1
     expected[1:4] = np.nan
     np.testing.assert_array_equal(history.remap.to_points(table)["T"], expected)
-    assert history.chunk().remap.to_points(table.assign(time=START - 1))["T"].isnull().all()
+    with pytest.warns(UserWarning, match="None of the points"):
+        assert history.chunk().remap.to_points(table.assign(time=START - 1))["T"].isnull().all()
     assert history.remap.to_points(lat=[0, np.nan], lon=[0, 0])["TS"][0].isnull().values.tolist() == [False, True]
 
 

@@ -18,6 +18,7 @@ from remapgpu.plan.targets import choice
 from remapgpu.plan.targets.labeled import LabeledTarget, described
 from remapgpu.runtime import cache
 from remapgpu.weights.bands import column_areas
+from remapgpu.weights.overlaps.shared import shared_areas
 
 NO_MEAN = "it holds categories, text or dates, which have no mean"
 
@@ -25,13 +26,25 @@ NO_MEAN = "it holds categories, text or dates, which have no mean"
 @dataclass(frozen=True, eq=False)
 class LabeledBands(LabeledTarget):
     target: Bands
+    part: Source | None = None
+    """The source, if it covers only a part of the globe, and so of each band."""
 
     def cell_variables(self, bounds_dim: Hashable) -> dict[Hashable, xr.Variable]:
         cells: dict[Hashable, xr.Variable] = {}
         if bands := self.target.cells:
             cells[f"{next(iter(self.labels))}_bnds"] = described("bounds", (*self.dims, bounds_dim), bands.lat_bounds)
             cells["gw"] = described("gw", self.dims, bands.latitude_weights())
-        return cells | ({"area": described("area", self.dims, self.target.areas())} if self.target.on_sphere else {})
+        return cells | ({"area": described("area", self.dims, self._areas())} if self.target.on_sphere else {})
+
+    def _areas(self) -> np.ndarray:
+        """What each mean stands for."""
+        source, bands = self.part, self.target.cells
+        if source is None or bands is None:
+            return self.target.areas()
+        return cache.shared.get(
+            ("covered areas", source.token, bands.token),
+            lambda: np.asarray(shared_areas(source, bands).sum(axis=1)).ravel(),
+        )
 
     @property
     def name(self) -> str:
@@ -70,6 +83,11 @@ def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **ot
     like = choice.grid_target(source, grid, lat=lat, lon=lon).without_doubtful_cells()
     if not isinstance(rows := like.target, Rectilinear):
         raise RemapError("A zonal mean takes its bands from a lat-lon grid. Pass degrees, such as 2, or lat=.")
+    if grid is not None and grid is not source and _leaves_out_longitudes(rows, source):
+        raise RemapError(
+            "A zonal mean goes all round the globe, but this grid has only some of the data's longitudes. "
+            "Pass its latitudes as lat= and, for the mean over a sector, mask the data first."
+        )
     bounds = rows.lat_bounds
     if bounds is None:
         # Latitudes that are far apart, or alone, mean those circles and not the wide bands between them.
@@ -77,7 +95,18 @@ def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **ot
     label = next(iter(like.labels))
     dim, stated = own_name or like.dims[0], like.labels[label]
     coordinate = xr.Variable(dim, rows.lat, stated.attrs, stated.encoding)
-    return LabeledBands(Bands.between(rows.lat, bounds), (dim,), {own_name or label: coordinate})
+    cells = Bands.between(rows.lat, bounds)
+    return LabeledBands(cells, (dim,), {own_name or label: coordinate}, part=None if source.covers_globe else source)
+
+
+def _leaves_out_longitudes(rows: Rectilinear, source: Source) -> bool:
+    """True if the source has columns in a gap between the grid's longitudes that is far wider than the others."""
+    lon = np.unique(rows.lon % 360)
+    gaps = np.diff(lon, append=lon[0] + 360)
+    if len(lon) == 1 or gaps.max() <= 2 * (step := np.sort(gaps)[-2]):
+        return False
+    beyond = (source.coordinates()[1] - lon[gaps.argmax()]) % 360
+    return bool(((beyond > step) & (beyond < gaps.max() - step)).any())
 
 
 def without_a_mean(variables: Variables, fields: Iterable[Hashable]) -> list[Hashable]:

@@ -6,20 +6,18 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from remapgpu.discover import times
-from remapgpu.discover.variables import Variables, host_values
+from remapgpu.discover.variables import Variables
 from remapgpu.errors import RemapError
 from remapgpu.plan.model import Output, Plan, Task
+from remapgpu.plan.tracks import clocks
 from remapgpu.plan.tracks.itineraries import Itinerary, Leg, visits
 from remapgpu.plan.tracks.tables import POINTS, Track
 from remapgpu.runtime import cache
 from remapgpu.steps.levels import NewLevels
 
-_ROUNDING_OF_A_STEP = 1e-6
-
 
 def along(track: Track, plan: Plan, variables: Variables) -> Plan:
-    itinerary = _itinerary(track, plan, variables)
+    itinerary, warnings = _itinerary(track, plan, variables)
     own = {name for name in plan.new_coordinates if name in track.labels and track.levels is not None}
     gone = own | {itinerary.time_dim} - {None}
     outputs: dict[Hashable, Output] = {}
@@ -58,27 +56,25 @@ def along(track: Track, plan: Plan, variables: Variables) -> Plan:
         sizes={dim: size for dim, size in sizes.items() if dim in used}
         | dict(zip(track.dims, track.shape, strict=True)),
         itinerary=itinerary,
+        warnings=(*plan.warnings, *warnings),
     )
 
 
-def _itinerary(track: Track, plan: Plan, variables: Variables) -> Itinerary:
+def _itinerary(track: Track, plan: Plan, variables: Variables) -> tuple[Itinerary, list[str]]:
     whole, is_known = Leg(plan.target.target, track.levels), track.is_placed
     dims = {dim for task in plan.tasks for dim in task.dims if variables.is_time(dim) and track.times is not None}
     if len(dims) > 1:
         raise RemapError(f"The fields have several time axes, {sorted(map(str, dims))}. Choose fields on one of them.")
-    dim, point_times, step_times = next(iter(dims), None), None, None
-    if dim is not None and track.times is not None:
-        if dim not in variables or variables[dim].dims != (dim,) or not variables.sizes[dim]:
-            raise RemapError(f"The points have times, but the data has none along its axis {dim!r}. Add them.")
-        stated = variables.read(dim)
-        clock = xr.Variable(dim, host_values(stated), stated.attrs)
-        point_times, step_times = times.seconds(track.times, clock), times.seconds(clock, clock)
-        if not np.isfinite(step_times).all() or len(np.unique(step_times)) < len(step_times):
-            raise RemapError(f"The data's {dim!r} has missing or repeated times. Drop those steps first.")
-        point_times = _snapped(point_times, np.sort(step_times))
-        is_known = is_known & (point_times >= step_times.min()) & (point_times <= step_times.max())
+    dim, point_times, step_times, warnings = next(iter(dims), None), None, None, list[str]()
+    if dim is not None and (dim not in variables or variables[dim].dims != (dim,) or not variables.sizes[dim]):
+        raise RemapError(f"The points have times, but the data has none along its axis {dim!r}. Add them.")
+    clock = clocks.scalar_time(variables) if dim is None else dim
+    if clock is not None and track.times is not None:
+        fields = [key for key in plan.outputs if dim is None or dim in variables[key].dims]
+        point_times, step_times, warnings = clocks.timing(track.times, clock, fields, variables)
+        is_known = is_known & np.isfinite(point_times)
     at_once = visits(whole, is_known)
-    return Itinerary(
+    itinerary = Itinerary(
         shape=track.shape,
         time_dim=dim,
         in_time=at_once if dim is None else visits(whole, is_known, point_times, step_times),
@@ -86,14 +82,7 @@ def _itinerary(track: Track, plan: Plan, variables: Variables) -> Itinerary:
         has_levels=track.levels is not None,
         token=cache.token(whole.target.token, track.token, point_times, step_times),
     )
-
-
-def _snapped(point_times: np.ndarray, step_times: np.ndarray) -> np.ndarray:
-    """Times in days are rounded, which must not put a point that is on the last step outside the data."""
-    first, last = step_times[0], step_times[-1]
-    tolerance = _ROUNDING_OF_A_STEP * (np.diff(step_times).min() if len(step_times) > 1 else 1)
-    clipped = np.clip(point_times, first, last)
-    return np.where(abs(point_times - clipped) <= tolerance, clipped, point_times)
+    return itinerary, warnings
 
 
 def _check(task: Task, itinerary: Itinerary, variables: Variables) -> None:

@@ -16,6 +16,7 @@ from remapgpu.discover.vertical.coordinates import PRESSURE, Vertical
 from remapgpu.errors import RemapError
 from remapgpu.formats import packing
 from remapgpu.formats.netcdf import truncation
+from remapgpu.plan.tracks.clocks import scalar_time
 
 _ROLES = {
     "pressure": (
@@ -27,6 +28,7 @@ _ROLES = {
     ),
     "height": (Role.ALTITUDE, Role.HEIGHT_ABOVE_SURFACE, Role.REFERENCE_HEIGHT, Role.SURFACE_HEIGHT),
 }
+_CHANGING = (Role.PRESSURE, Role.SURFACE_PRESSURE, Role.ALTITUDE, Role.HEIGHT_ABOVE_SURFACE)
 # Times in days, in single precision, are no closer than this over a year.
 _SAME_SECONDS = 2.0
 
@@ -48,7 +50,9 @@ def borrow(variables: Variables, keywords: Mapping[str, Any]) -> Borrowed:
             found = [name for name in Variables.of(given).with_role(*roles) if name not in variables]
             if not found:
                 raise RemapError(f"What {keyword}= was given holds no {keyword} that the data doesn't hold itself.")
-            matched = _matched(variables, given, found, keyword)
+            _check_none_is_ignored(variables, given, found, keyword)
+            changes = any(Variables.of(given).has_role(name, *_CHANGING) for name in found)
+            matched = _matched(variables, given if changes else given.reset_coords(), found, keyword)
             return Borrowed({**keywords, keyword: None}, {name: matched.variables[name] for name in found})
     return Borrowed(dict(keywords), {})
 
@@ -57,6 +61,24 @@ def only_read(borrowed: Mapping[Hashable, xr.Variable], keywords: Mapping[str, A
     """Those that the result isn't to hold. Fields on hybrid levels can't do without their surface pressure."""
     kept = Variables(borrowed).with_role(Role.SURFACE_PRESSURE) if keywords.get("levels") is not None else []
     return frozenset(borrowed).difference(kept)
+
+
+def _check_none_is_ignored(variables: Variables, other: xr.Dataset, found: list[Hashable], keyword: str) -> None:
+    """The data's own pressure or height would win over the one that was passed, so the two must be the same."""
+    lender = Variables.of(other)
+    offered = [name for name in lender.with_role(*_CHANGING) if lender.has_role(name, *_ROLES[keyword])]
+    offered = [name for name in offered if name not in other.dims]
+    if any(name in found and not lender.has_role(name, Role.SURFACE_PRESSURE) for name in offered):
+        return
+    for name in offered:
+        rivals = [name] if name in variables else variables.with_role(Role.SURFACE_PRESSURE)
+        for own in rivals[:1]:
+            theirs = packing.decoded(_matched(variables, other, [name], keyword).variables[name])
+            if not variables.read(own).broadcast_equals(theirs):
+                raise RemapError(
+                    f"What {keyword}= was given holds {name!r}, but the data has its own {own!r}, with other values. "
+                    "Drop the one that isn't to be used."
+                )
 
 
 def _is_file(text: str) -> bool:
@@ -89,11 +111,12 @@ def _one_array(variables: Variables, keywords: Mapping[str, Any], keyword: str, 
 
 def _matched(variables: Variables, other: xr.Dataset, names: list[Hashable], keyword: str) -> xr.Dataset:
     """`other` at the data's own times and labels. It may have more of them, or have them in another order."""
+    other = _on_own_time_axis(variables, other, names, keyword)
     used = {dim for name in names for dim in other.variables[name].dims}
     for dim in used.intersection(variables):
         if dim in other.variables and len(variables[dim].dims) <= 1 and other.variables[dim].dims == (dim,):
             own, theirs = variables.read(dim), packing.decoded(other.variables[dim])
-            places = _places(own, theirs, variables.is_time(dim), f"What {keyword}= was given lacks the data's {dim}")
+            places = _places(own, theirs, _is_time(variables, dim), f"What {keyword}= was given lacks the data's {dim}")
             if not (own.ndim and np.array_equal(places, np.arange(theirs.size))):
                 other = other.isel({dim: places if own.ndim else places[0]})
     for dim in used.intersection(variables.sizes):
@@ -107,6 +130,30 @@ def _matched(variables: Variables, other: xr.Dataset, names: list[Hashable], key
         if own.dims == theirs.dims and (abs((host_values(own) - host_values(theirs) + 180) % 360 - 180) > 1e-3).any():
             raise RemapError(f"What {keyword}= was given has another {name!r} than the data. Use the same columns.")
     return other
+
+
+def _on_own_time_axis(variables: Variables, other: xr.Dataset, names: list[Hashable], keyword: str) -> xr.Dataset:
+    """`other` with its time axis named as the data's is. If it is for one time, that must be the data's."""
+    lender = Variables.of(other)
+    own = [dim for dim in variables.sizes if _is_time(variables, dim)] or [scalar_time(variables)]
+    theirs = {dim for name in names for dim in lender[name].dims if _is_time(lender, dim)}
+    if own == [None] or not theirs.isdisjoint(own):
+        return other
+    if len(theirs) == 1 and len(own) == 1:
+        return other.drop_vars(own, errors="ignore").rename({theirs.pop(): own[0]})
+    if theirs:
+        raise RemapError(f"What {keyword}= was given has other time axes than the data's, {own}. Rename them to match.")
+    if (scalar := scalar_time(lender)) is not None and own[0] in variables:
+        lacking = f"What {keyword}= was given is for one time, and lacks the data's {own[0]}"
+        try:
+            _places(variables.read(own[0]), lender.read(scalar), True, lacking)
+        except RemapError as error:
+            raise RemapError(f"{error} To use it at every time, drop its {scalar!r}.") from None
+    return other
+
+
+def _is_time(variables: Variables, dim: Hashable) -> bool:
+    return variables.is_time(dim) or (dim in variables and times.has_epoch(variables.live[dim]))
 
 
 def _places(own: xr.Variable, theirs: xr.Variable, is_time: bool, lacking: str) -> np.ndarray:

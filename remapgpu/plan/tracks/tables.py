@@ -121,13 +121,14 @@ def _lies_along(name: str, others: list[Any], has_times: bool, keywords: Mapping
     levels = keywords.get(name)
     if isinstance(levels, xr.DataArray):
         return any(set(levels.dims).intersection(each.dims) for each in others if isinstance(each, xr.DataArray))
-    if not isinstance(levels, pd.Series | np.ndarray | list) or np.shape(np.asarray(levels, object)) in ((), (1,)):
+    may_be_own = isinstance(levels, pd.Series) or "time" in keywords
+    if not (may_be_own and isinstance(levels, pd.Series | np.ndarray | list)) or np.asarray(levels, object).size < 2:
         return False
     alike = [each for each in others if np.shape(np.asarray(each, object)) == (len(levels),)]
     if isinstance(levels, pd.Series):
         indexes = [each.index for each in alike if isinstance(each, pd.Series)]
         return any(map(levels.index.equals, indexes)) if indexes else bool(alike) and has_times
-    if alike and "time" in keywords:
+    if alike:
         raise RemapError(
             f"{name}= has as many levels as there are points, so it could be each point's own. If it is, pass the "
             f"points as a DataFrame. For every level at every point, pass xr.DataArray(levels, dims={name!r})."

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,7 @@ def _of_dataset(data: xr.Dataset | xr.DataArray) -> LabeledTarget:
                 "Pass a SCRIP file of the grid, or a model file on it."
             )
         # A DataArray's own attributes say which of its coordinates it lies at.
-        own = {LONE: data.variable} if isinstance(data, xr.DataArray) else {}
+        own: dict[Hashable, xr.Variable] = {LONE: data.variable} if isinstance(data, xr.DataArray) else {}
         return templates.like(Variables({**contents, **own}, data.coords.keys()))
 
 

@@ -34,6 +34,10 @@ def test_tiny_pair(cupy, case):
     check_pair(*TINY[case], place=cupy.asarray, scale=2e20)
 
 
+def test_wide_stencils_on_host_arrays(cupy):
+    check(*TINY["one stencil for a team"], "cuda", holes=True)
+
+
 def test_whole_numbers_are_picked_on_the_device(cupy):
     recipe = TINY["pick"][0]
     values = np.arange(2 * recipe.n_source * 3).reshape(2, -1, 3)

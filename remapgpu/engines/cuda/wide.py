@@ -39,15 +39,16 @@ class Wide(NamedTuple):
     parts: list[Stencils]
     n_source: int
     n_target: int
+    dtype: str
     clips: bool
 
     def launch(self, source: Any, result: Any, n_rows: int, min_valid: float) -> None:
-        """For arrays of (row, column)."""
+        """For arrays of (row, column), which may be untyped bytes."""
         for *arrays, team in self.parts:
             count = len(arrays[0])
             blocks = math.ceil(count * team / _THREADS) * math.ceil(n_rows / _ROWS)
             sizes = count, team, self.n_source, self.n_target, n_rows
-            kernel = specialised(result.dtype.name, self.clips)
+            kernel = specialised(self.dtype, self.clips)
             kernel.launch(blocks, source, result, *arrays, *sizes, ops.least_valid_share(min_valid))
 
 
@@ -66,7 +67,9 @@ def split(weights: Weights) -> tuple[Weights | None, Wide | None]:
             with cupy.cuda.using_allocator(None):
                 parts.append(Stencils(*map(cupy.asarray, (targets, starts, columns, values)), team))  # type: ignore[call-arg]
     cupy.cuda.get_current_stream().synchronize()
-    wide = Wide(parts, weights.n_source, weights.n_target, weights.operation != Operation.SUM)
+    wide = Wide(
+        parts, weights.n_source, weights.n_target, weights.values.dtype.name, weights.operation != Operation.SUM
+    )
     if kinds.all():
         return None, wide
     kept = np.where(widths > min(_TEAMS), 1, widths)

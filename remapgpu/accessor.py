@@ -83,8 +83,10 @@ class RemapAccessor(Generic[Labeled]):
         plev, z, z_reference : array_like, optional
             New levels: pressures in Pa, altitudes in m, or terrain-following heights in m. Other units can be
             stated, as in "850hPa". The new axis has the keyword's name. A single column takes these alone.
-        pressure, height : str, optional
-            The variable that holds the source's pressure or altitude, where it isn't found by itself.
+        levels : Dataset or path, optional
+            Another model's output, whose hybrid levels are the new ones, at the source's surface pressure.
+        pressure, height : str, DataArray, Dataset or path, optional
+            The source's pressure or altitude, or the name of its variable, where it isn't found by itself.
         vertical_method : {"log", "linear", "cell"}, optional
             By default log for pressures and linear for heights. "cell" is ClimaCore's rule for centres.
         extrapolate : {None, "nearest", "linear", "ecmwf"}, default None
@@ -116,6 +118,7 @@ class RemapAccessor(Generic[Labeled]):
         >>> ds.remap.to_grid(weights="map_ne30np4_to_180x360.nc")
         >>> ds.remap.to_grid(plev=[85000, 50000], extrapolate="ecmwf")
         >>> ds.remap.to_grid(plev=["850hPa", "500hPa"], pressure="PMID", vertical_method="linear")
+        >>> ds.remap.to_grid(plev="plev19").remap.to_grid(ds, levels=ds)
         >>> ds.remap.to_grid(z=[1000, 5000], height="Z3")
         >>> checkpoint.remap.to_grid(z_reference=[0, 500, 2000], vertical_method="cell")
         >>> ds.remap.to_grid(vectors=[("U", "V"), ("flux_e", "flux_n")])

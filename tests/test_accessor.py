@@ -187,7 +187,7 @@ BAD = {
         RemapError,
     ),
     "past 90": (lambda ds: ds.remap.to_grid(lat=[0, 100], lon=[0, 1]), RemapError),
-    "holds NaN": (lambda ds: ds.remap.to_points(lat=[np.nan], lon=[0]), RemapError),
+    "None of the points can be placed": (lambda ds: ds.remap.to_points(lat=[np.nan], lon=[0]), RemapError),
     "target of .* is too large": (lambda ds: ds.remap.to_grid(1e-4), TooLargeError),
     "result is too large": (
         lambda ds: remapgpu.Remapper(ds).apply(np.broadcast_to(1.0, (10**10, GRID.size))),

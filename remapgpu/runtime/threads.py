@@ -47,8 +47,8 @@ def count() -> int:
 @contextmanager
 def limit(threads: int) -> Iterator[None]:
     """Cap the threads of calls made from this thread. Tasks of another pool use 1, so pools never nest."""
-    before = count()
-    _local.limit = min(threads, before)
+    before = getattr(_local, "limit", None)
+    _local.limit = min(threads, count())
     try:
         yield
     finally:

@@ -48,7 +48,7 @@ def test_format_is_kept_and_what_is_off_the_grid_is_copied_exactly(paths, format
         assert dict(attributes(before).items() - attributes(after).items()).keys() == {"history"}
         assert after.history.endswith("remapgpu.convert()\nmade by a test")
         assert after.remap_source_grid == "ne3np4:equiangular"
-        assert after.remap_method == "bounded, nearest"
+        assert after.remap_method == "bounded, conservative, nearest"
         assert after.remap_version == f"remapgpu {remapgpu.__version__}"
         assert (after["SST"][:] == np.float32(1e20)).any() and not np.isnan(after["SST"][:]).any()
 

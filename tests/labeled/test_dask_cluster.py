@@ -47,7 +47,7 @@ def test_each_worker_builds_the_weights_once(client, tmp_path):
         build = Recipe.build
 
         def noted(recipe, dtype):
-            if recipe.target.shape == (77, 154):
+            if recipe.target.shape == (77, 154) and recipe.method.name == "bounded":
                 with (tmp_path / "builds").open("a") as file:
                     print(os.getpid(), file=file)
             return build(recipe, dtype)

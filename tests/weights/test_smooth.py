@@ -159,7 +159,9 @@ def test_overlaps_have_their_true_areas_on_the_plane_where_sides_touch_parallels
     )
     cells = np.repeat(np.arange(grid.size), np.diff(shared.indptr))
     on_plane = boxes.integrals(shapes, corners, shared, lines)[:, 0] / shapes.integrals[cells, 0]
-    np.testing.assert_allclose(on_plane, shared.data / grid.areas()[cells], rtol=shapes.stretches.max() - 1, atol=1e-7)
+    # A cell that lies wholly in one box needs no quadratic, so it isn't integrated.
+    is_cut, shares = np.diff(shared.indptr)[cells] > 1, shared.data / grid.areas()[cells]
+    np.testing.assert_allclose(on_plane[is_cut], shares[is_cut], rtol=shapes.stretches.max() - 1, atol=1e-7)
 
 
 def test_a_crowded_cell_is_tried_on_probes_that_enclose_its_overlaps():

@@ -106,7 +106,7 @@ def is_fill(name: str, given: Any) -> np.ndarray:
         return np.zeros(values.shape, bool)
     size = np.where(np.isfinite(values), np.abs(values), 0)
     # Other latitudes up to 360 are likelier to be longitudes in the wrong column, and are refused.
-    return size > 720 if name == "lon" else (size > 360) | ((size >= 99) & (size < 100))
+    return size >= 999 if name == "lon" else (size > 360) | ((size >= 99) & (size < 100))
 
 
 def without_fills(kind: str, given: xr.DataArray) -> xr.DataArray:

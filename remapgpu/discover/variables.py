@@ -25,6 +25,7 @@ Decision = TypeVar("Decision")
 LONE = "<the DataArray's values>"
 """The key of a DataArray's own values among its coordinates, whose names it may share."""
 
+_USUAL_FLOATS = frozenset((float, np.float32, np.float64))
 # The rest of an encoding says how a file was compressed and where it is, which decides nothing.
 _TELLING_ENCODING = frozenset(
     (*packing.STORAGE_KEYS, "bounds", "formula_terms", "cell_measures", "coordinates", "grid_mapping")
@@ -206,9 +207,13 @@ def host_values(variable: xr.Variable) -> np.ndarray:
 
 def _comparable(value: object) -> Hashable:
     """An attribute's value in a form that can be hashed, and in which NaN equals NaN."""
+    if (kind := type(value)) in _USUAL_FLOATS:
+        return kind, value if value == value else None
+    if isinstance(value, np.dtype):
+        return value
     if isinstance(value, np.generic | np.ndarray) and value.dtype != object:
         return value.dtype, value.tobytes()
-    return value if isinstance(value, np.dtype) else repr(value)
+    return repr(value)
 
 
 @lru_cache(maxsize=64)

@@ -107,7 +107,10 @@ def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
 
 
 def _unstacked(result: Array, count: int) -> list[Array]:
-    return [result] if count == 1 else [result[n, ...] for n in range(count)]
+    if count == 1:
+        return [result]
+    # Going through one axis alone would give numbers, not arrays.
+    return list(result) if result.ndim > 1 else [result[n, ...] for n in range(count)]
 
 
 def _stacked(jobs: list[Job]) -> Job:

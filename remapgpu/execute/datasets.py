@@ -72,15 +72,15 @@ def _fields(
     plan: Plan, results: Mapping[Task, Sequence[Array]], inputs: Mapping[Hashable, xr.Variable]
 ) -> Iterator[tuple[Hashable, xr.Variable]]:
     for task, arrays in results.items():
-        for output, array in zip(task.outputs, arrays, strict=True):
-            if output.name not in plan.outputs:
+        for n, output in enumerate(task.outputs):
+            if (wanted := plan.outputs.get(output.name)) is None:
                 continue
             given, metadata = inputs[output.name], output.metadata
             if output.metadata_unpacked and not packing.is_within_packing(given):
                 metadata = output.metadata_unpacked
             attrs, encoding = metadata.attrs.applied_to(given.attrs), metadata.encoding.applied_to(given.encoding)
-            array = array if plan.itinerary else aligned(array, task.result_dims, output.dims)
-            yield output.name, upstream.new_variable(plan.outputs[output.name].dims, array, attrs, encoding)
+            array = arrays[n] if plan.itinerary else aligned(arrays[n], task.result_dims, output.dims)
+            yield output.name, upstream.new_variable(wanted.dims, array, attrs, encoding)
 
 
 def _copy(variable: xr.Variable, changes: Metadata | None) -> xr.Variable:

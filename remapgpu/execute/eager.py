@@ -31,18 +31,21 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
     if plan.itinerary:
         engine = tracks.engine_for(plan.backend, variables)
         return dict(tracks.run(plan, tasks, tracks.reader(variables), engine)), engine
-    first_arrays = [upstream.held_array(variables[task.fields[0].name]) for task in tasks]
-    on_host = [task for task, array in zip(tasks, first_arrays, strict=True) if not is_on_device(array)]
+    arrays = {task: upstream.held_array(variables[task.fields[0].name]) for task in tasks}
+    on_host = [task for task, array in arrays.items() if type(array) is np.ndarray or not is_on_device(array)]
     # Counting what is on the device too would refuse only jobs past both memories.
-    result_bytes = sum(task.result_bytes for task in on_host)
+    result_bytes = sum([task.result_bytes for task in on_host])
     dispatch.require_memory(result_bytes)
-    nbytes = result_bytes + sum(task.input_bytes for task in on_host)
+    nbytes = result_bytes + sum([task.input_bytes for task in on_host])
     engine = choice.choose(plan.backend, len(on_host) < len(tasks), nbytes)
 
+    plain = {task: array for task, array in arrays.items() if task.is_plain and type(array) is np.ndarray}
+    results = _remap_plain(plain, engine, plan.min_valid)
+    on_host = [task for task in on_host if task not in plain]
     in_slabs = {task: None for task in on_host if not _is_at_hand(task, variables)}
-    whole = [task for task in tasks if task not in in_slabs]
+    whole = [task for task in tasks if task not in plain and task not in in_slabs]
     pieces.require_room(max((task.bytes_between_steps for task in on_host if task not in in_slabs), default=0))
-    results: Results = dict(SlabRunner(read, {}, engine, plan.min_valid).run(whole))
+    results.update(SlabRunner(read, {}, engine, plan.min_valid).run(whole))
     for task in in_slabs:
         results[task] = [dispatch.allocate(task.outputs[0].shape, dtype, np.empty(0)) for dtype in task.dtypes]
     for piece in pieces.pieces([pieces.cut(task, list(task.free_sizes)) for task in in_slabs]):
@@ -51,6 +54,18 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
             outs = {task: tuple(each[task.result_slab(piece.cuts) or ...] for each in results[task]) for task in batch}
             list(runner.run(batch, outs))
     return results, engine
+
+
+def _remap_plain(arrays: Mapping[Task, np.ndarray], engine: Engine, min_valid: float) -> Results:
+    """A file may have hundreds of small fields with no steps. Making a block of each takes longer than remapping it."""
+    by_recipe: dict[str, list[Task]] = {}
+    for task in arrays:
+        by_recipe.setdefault(task.recipe.token, []).append(task)
+    results: Results = {}
+    for alike in by_recipe.values():
+        jobs = [dispatch.Job(arrays[task], task.steps.axis) for task in alike]
+        results.update(zip(alike, zip(dispatch.remap(alike[0].recipe, jobs, engine, min_valid)), strict=True))
+    return results
 
 
 def _is_at_hand(task: Task, variables: Mapping[Hashable, xr.Variable]) -> bool:

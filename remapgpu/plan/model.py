@@ -108,6 +108,12 @@ class Task:
         return frozenset(operand.name for operand in (*self.fields, *auxiliaries) if operand.name is not None)
 
     @cached_property
+    def is_plain(self) -> bool:
+        """True if it is one variable's own array, which needs the horizontal weights and nothing else."""
+        field = self.fields[0]
+        return self.steps.are_horizontal_only and field.is_as_stored and field.dims == self.dims
+
+    @cached_property
     def shares_work(self) -> bool:
         """True if it takes something that is computed once for several fields."""
         return any(isinstance(each, Derived) for step in self.auxiliaries for each in step)

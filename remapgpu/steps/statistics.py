@@ -28,6 +28,8 @@ _TERMS = 16
 _LEAST_VARIANCE_RATIO = 5.0
 # As a share of the root mean square. Constants that are smaller do less harm turned than the flow beside them unturned.
 _LEAST_CONSTANT = 0.08
+# Where the northward values don't lean. Waves that a coarse grid aliases gave smooth flows constants of up to 0.12.
+_LARGE_CONSTANT = 0.25
 # The mean northward value over its root mean square. Those winds gave at most 0.3, and their extremes and quantiles
 # over levels at least 0.63.
 _LEAST_LEAN = 0.55
@@ -73,9 +75,9 @@ def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Arr
     stand_clear = by_constants / 2 > _LEAST_VARIANCE_RATIO * left_over / (2 * _COLUMNS - _TERMS)
     north = seen[..., _COLUMNS:]
     leans = north.mean(axis=(-1, -2)) ** 2 > _LEAST_LEAN**2 * (north * north).mean(axis=(-1, -2))
-    are_offset = (stand_clear | (leans & is_whole.all(axis=(-1, -2)) & (len(sample.columns) == 2))) & (
-        constants * _COLUMNS > _LEAST_CONSTANT**2 * total
-    )
+    has_both_poles = is_whole.all(axis=(-1, -2)) & (len(sample.columns) == 2)
+    are_fair, are_large = (constants * _COLUMNS > share**2 * total for share in (_LEAST_CONSTANT, _LARGE_CONSTANT))
+    are_offset = (stand_clear & are_large) | (leans & are_fair & (stand_clear | has_both_poles))
 
     least_peak = xp.minimum(seen[..., :_COLUMNS].max(axis=(-1, -2)), seen[..., _COLUMNS:].max(axis=(-1, -2)))
     are_magnitudes = least_peak * _ROUNDING_OF_VARIANCES > xp.maximum(-seen.min(axis=(-1, -2)), 0)

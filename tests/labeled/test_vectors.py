@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from remapgpu import RemapError
+from remapgpu import RemapError, sample_dataset
 from remapgpu.discover import vectors
 from remapgpu.discover.variables import Variables
 from remapgpu.execute import blocks
@@ -272,3 +272,10 @@ def test_quantiles_over_the_levels_of_a_coarse_real_wind_are_not_turned():
     quantiles = data.rename(state_u="U", state_v="V").quantile([0, 0.1, 0.9, 1], "lev")
     found, scalars = (quantiles.remap.to_grid(source="ne4pg2", vectors=each) for each in (None, False))
     xr.testing.assert_allclose(found, scalars, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("ne", [4, 5])
+def test_a_smooth_flow_with_waves_that_the_grid_aliases_is_turned(ne):
+    data = sample_dataset(ne)
+    found, turned = (data.remap.to_grid(vars="U", vectors=each) for each in (None, ("U", "V")))
+    xr.testing.assert_equal(found, turned)

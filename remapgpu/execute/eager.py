@@ -58,11 +58,8 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
 
 def _remap_plain(arrays: Mapping[Task, np.ndarray], engine: Engine, min_valid: float) -> Results:
     """A file may have hundreds of small fields with no steps. Making a block of each takes longer than remapping it."""
-    by_recipe: dict[str, list[Task]] = {}
-    for task in arrays:
-        by_recipe.setdefault(task.recipe.token, []).append(task)
     results: Results = {}
-    for alike in by_recipe.values():
+    for alike in pieces.by_recipe(arrays):
         jobs = [dispatch.Job(arrays[task], task.steps.axis) for task in alike]
         results.update(zip(alike, zip(dispatch.remap(alike[0].recipe, jobs, engine, min_valid)), strict=True))
     return results

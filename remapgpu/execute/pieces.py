@@ -5,7 +5,7 @@ The eager executor does this for data that is still in a file, and the file exec
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -124,6 +124,14 @@ def _up_to(most_bytes: int, members: list[CutTask]) -> Iterator[list[CutTask]]:
         yield group
 
 
+def by_recipe(tasks: Iterable[Task]) -> Iterable[list[Task]]:
+    """The tasks in groups that share their weights, and so can go to an engine together."""
+    groups: dict[str, list[Task]] = {}
+    for task in tasks:
+        groups.setdefault(task.recipe.token, []).append(task)
+    return groups.values()
+
+
 class SlabRunner:
     """Runs tasks on one slab. An auxiliary array is read or derived once, however many of them take it."""
 
@@ -135,10 +143,7 @@ class SlabRunner:
         self, tasks: Sequence[Task], outs: Mapping[Task, tuple[Array, ...]] | None = None
     ) -> Iterator[tuple[Task, tuple[Array, ...]]]:
         """Each task with its results, which go into `outs` if that is given."""
-        by_recipe: dict[str, list[Task]] = {}
-        for task in tasks:
-            by_recipe.setdefault(task.recipe.token, []).append(task)
-        for alike in by_recipe.values():
+        for alike in by_recipe(tasks):
             read = [self._block(task, outs[task] if outs else ()) for task in alike]
             yield from zip(alike, blocks.run(alike[0].recipe, read, self._engine, self._min_valid), strict=True)
 

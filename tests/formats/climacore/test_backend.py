@@ -206,7 +206,7 @@ def test_a_checkpoint_that_xarray_took_for_netcdf_names_the_engine():
 
 def test_the_manuals_recipe_for_pressure_levels():
     """In isothermal air with a scale height of 7 km, a pressure p lies at 7 km times log(p0 / p)."""
-    section = (ROOT / "docs/climacore.md").read_text("utf-8").split("## Pressure levels")[1]
+    section = (ROOT / "docs/reference/climacore.md").read_text("utf-8").split("## Pressure levels")[1]
     with xr.open_dataset(ROOT / "tests/data/climacore/checkpoint_topo_deep.hdf5", engine="climacore") as ds:
         ds = ds.assign({"Y.c.ρ": 1e5 / (9.81 * 7000) * np.exp(-ds["z_c"] / 7000), "height": ds["z_c"].variable})
         exec(section.split("```")[1].removeprefix("python"), names := {"ds": ds})

@@ -1,24 +1,24 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import doctest
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
-from markdown_it import MarkdownIt
+from matplotlib import pyplot
 
 import remapgpu
-from remapgpu import accessor, cli, remapper, sample
+from remapgpu import accessor, remapper, sample
 from remapgpu.batch import run as batch
 from remapgpu.grids import Grid, Plane, Quadrature
-from tests.support import ROOT, has_gpu
+from tests.manual import GUIDES, SHELLS, commands_in, examples, parse, run_command, runs_here
+from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 CHECKPOINT = Path("tests/data/climacore/checkpoint_topo_deep.hdf5")
 DOCSTRINGS = [
@@ -27,28 +27,15 @@ DOCSTRINGS = [
     for docstring in doctest.DocTestFinder().find(module)
     if docstring.examples
 ]
-NEEDS_GPU = re.compile(r"""cupy|backend(="|='| )cuda""")
-NEEDS_CLUSTER = re.compile(r"dask_cuda|dask_jobqueue|tcp://|--scheduler|scheduler_file")
-
-
-def parse(page):
-    if page.suffix == ".md":
-        return MarkdownIt().enable("table").parse(page.read_text("utf-8"))
-    cells = json.loads(page.read_text("utf-8"))["cells"]
-    return MarkdownIt().parse("\n\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown"))
-
-
-def blocks(page, *languages):
-    return [token for token in parse(page) if token.type == "fence" and token.info in languages]
-
-
-def runs_here(example):
-    return not NEEDS_CLUSTER.search(example) and (not NEEDS_GPU.search(example) or has_gpu())
 
 
 def commands():
-    lines = (line for page in PAGES for block in blocks(page, "sh", "bash") for line in block.content.splitlines())
-    return sorted({line for line in lines if line.startswith("remapgpu ")})
+    tokens = (token for page in PAGES if page not in GUIDES for token in parse(page))
+    return sorted({line for token in tokens if token.info in SHELLS for line in commands_in(token)})
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def anchors(page):
@@ -98,26 +85,29 @@ def docstring_names(among_samples):
         }
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, among_samples):
-    """A page's examples share their names. Those that can't run here must still compile."""
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
+def test_examples_give_what_the_page_shows(page, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if page not in GUIDES:
+        request.getfixturevalue("among_samples")
     names = {"__name__": "__main__"}
-    for block in blocks(page, "python"):
-        # Padded, so that a traceback gives the line in the page.
-        code = compile("\n" * (block.map[0] + 1) + block.content, page, "exec")
-        if runs_here(block.content):
-            exec(code, names)
+    for example in examples(page):
+        pyplot.close("all")
+        printed = example.run(names)
+        place = f"{name_of(page)}:{example.block.map[0] + 1}"
+        assert example.shows(printed), f"{place} prints\n{printed}"
+        if page in GUIDES:
+            assert bool(pyplot.get_fignums()) == bool(example.picture), f"{place} and its picture don't go together"
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize("line", commands())
-def test_commands_run(line, among_samples, capsys):
+def test_commands_run(line, among_samples):
     if not runs_here(line):
         pytest.skip("needs a GPU or a cluster")
     if "-o map.nc" in line:
         Path("map.nc").unlink()
-    with pytest.raises(SystemExit) as caught:
-        cli.run(shlex.split(line, comments=True)[1:])
-    assert caught.value.code == 0, capsys.readouterr().err
+    run_command(line)
 
 
 @pytest.mark.parametrize("docstring", DOCSTRINGS, ids=lambda docstring: docstring.name)
@@ -130,7 +120,7 @@ def test_docstring_examples_run(docstring, docstring_names):
             exec(example.source, docstring_names)
 
 
-@pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + NOTEBOOKS, ids=name_of)
 def test_relative_links_resolve(page):
     spans = [span for token in parse(page) for span in token.children or []]
     for link in (span.attrs.get("href") or span.attrs["src"] for span in spans if span.type in ("link_open", "image")):

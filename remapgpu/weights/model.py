@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remapgpu.runtime.jit import kernel
+from remapgpu.runtime.runs import Runs
 
 ABSENT = -1
 """In place of a column: a node that the data doesn't hold. It counts as a missing value."""
@@ -177,8 +178,7 @@ class Weights:
 
         assert self.reconstruction is None, "No matrix can stand for a limited reconstruction."
         starts = self.value_starts()
-        shift = np.repeat(self.starts[self.stencil] - starts[:-1], np.diff(starts))
-        columns = self.columns[np.arange(starts[-1]) + shift]
+        columns = self.columns[Runs(self.starts[self.stencil], np.diff(starts)).indices()]
         values = np.where(columns == ABSENT, 0, self.values)
         matrix = csr_array((values, np.maximum(columns, 0), starts), (self.n_target, self.n_source))
         matrix.eliminate_zeros()
@@ -227,7 +227,7 @@ def _shared_stencils(starts: np.ndarray, columns: np.ndarray, n_source: int) -> 
     if 2 * len(first) > len(own):
         return own, starts, columns
     leader = np.where(widths[first[alike]] == widths, first[alike], own)
-    leaders_columns = columns[np.arange(len(columns)) + np.repeat(starts[leader] - starts[:-1], widths)]
+    leaders_columns = columns[Runs(starts[leader], widths).indices()]
     leader = np.where(np.logical_and.reduceat(leaders_columns == columns, starts[:-1]), leader, own)
     leads = leader == own
     stencil = (np.cumsum(leads, dtype=np.int32) - 1)[leader]

@@ -15,6 +15,7 @@ from numpy import int32, int64
 
 from remapgpu.engines import ops
 from remapgpu.engines.cuda.compiler import Kernel, cuda
+from remapgpu.runtime.runs import Runs
 from remapgpu.weights.model import ABSENT, Operation, Weights
 
 _THREADS = 128
@@ -61,8 +62,9 @@ def split(weights: Weights) -> tuple[Weights | None, Wide | None]:
     kinds, parts = np.digitize(own_widths, list(_TEAMS), right=True), []
     for kind, team in enumerate(_TEAMS.values(), 1):
         if len(targets := np.flatnonzero(kinds == kind).astype(np.int32)):
-            starts, columns = _rows(weights.columns, weights.starts[weights.stencil[targets]], own_widths[targets])
-            _, values = _rows(weights.values, value_starts[targets], own_widths[targets])
+            stencils = Runs(weights.starts[weights.stencil[targets]], own_widths[targets])
+            starts, columns = stencils.starts(), weights.columns[stencils.indices()]
+            values = weights.values[Runs(value_starts[targets], stencils.lengths).indices()]
             # Pooled memory could be handed out again while another stream's kernel still reads it.
             with cupy.cuda.using_allocator(None):
                 parts.append(Stencils(*map(cupy.asarray, (targets, starts, columns, values)), team))  # type: ignore[call-arg]
@@ -73,15 +75,10 @@ def split(weights: Weights) -> tuple[Weights | None, Wide | None]:
     if kinds.all():
         return None, wide
     kept = np.where(widths > min(_TEAMS), 1, widths)
-    starts, columns = _rows(weights.columns, weights.starts[:-1], kept)
-    _, values = _rows(weights.values, value_starts[:-1], kept[weights.stencil])
+    stencils = Runs(weights.starts[:-1], kept)
+    starts, columns = stencils.starts(), weights.columns[stencils.indices()]
+    values = weights.values[Runs(value_starts[:-1], kept[weights.stencil]).indices()]
     return replace(weights, starts=starts, columns=columns, values=values), wide
-
-
-def _rows(entries: np.ndarray, firsts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some runs of `entries` put end to end, after the places where they now start."""
-    starts = np.concatenate([[0], np.cumsum(lengths)])
-    return starts, entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)]
 
 
 @cache

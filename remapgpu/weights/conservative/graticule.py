@@ -13,6 +13,7 @@ from remapgpu.errors import TooLargeError
 from remapgpu.grids import sphere
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.runtime import memory
+from remapgpu.runtime.runs import Runs
 
 # In degrees. Edges closer than this are one edge that has been rounded in two ways.
 _SAME_EDGE = 2e-13
@@ -96,9 +97,8 @@ def _runs(first: np.ndarray, end: np.ndarray, count: int) -> Any:
     """A sparse matrix whose rows have ones from `first` to `end`, wrapping round at most once."""
     from scipy.sparse import csr_array
 
-    lengths = np.minimum(end - first, count)
-    starts = np.concatenate([[0], np.cumsum(lengths)])
-    boxes = (np.arange(starts[-1]) + np.repeat(first - starts[:-1], lengths)) % count
+    runs = Runs(first, np.minimum(end - first, count))
+    starts, boxes = runs.starts(), runs.indices() % count
     return csr_array((np.ones(len(boxes)), boxes.astype(np.int32), starts.astype(np.int32)), (len(first), count))
 
 

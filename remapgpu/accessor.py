@@ -210,7 +210,7 @@ class RemapAccessor(Generic[Labeled]):
             In a Dataset, the field to draw. Select one time and one level first, or give one level with `plev`.
         **keywords
             The options of `to_grid`, and those of xarray's `pcolormesh`, such as `ax`, `cmap`, `robust` and `levels`.
-            With cartopy, `projection` is that of the map, and coastlines are drawn where it has their data.
+            With cartopy, `projection` is that of the map. `coastlines=False` leaves out the Earth's coasts.
 
         Returns
         -------

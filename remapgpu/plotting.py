@@ -4,13 +4,12 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import fields
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from remapgpu import calls
+from remapgpu import calls, earth
 from remapgpu.discover.horizontal import sources, stated
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.variables import LONE, host_values
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 _REMAP_KEYWORDS = {"grid", *targets.KEYWORDS, *(each.name for each in fields(Options))} - {"levels"}
 _TARGET_KEYWORDS = "grid", "weights", *targets.KEYWORDS
 _FIGURE_INCHES = 10, 4.6
-_COASTLINE_SCALES = "110m", "50m", "10m"
 
 
 def require_matplotlib() -> None:
@@ -60,7 +58,7 @@ def plot(data: xr.Dataset | xr.DataArray, name: Hashable, keywords: Mapping[str,
 
     if panels and (projection := drawing.pop("projection", None)) is not None:
         drawing["subplot_kws"] = {"projection": projection} | drawing.get("subplot_kws", {})
-    ax = None if panels else drawing.pop("ax", None) or _new_axes(source, drawing)
+    ax = None if panels else drawing.pop("ax", None) or _new_axes(drawing)
     pixels = 400 if ax is None else math.ceil(ax.get_window_extent().width)
     if remapping.keys().isdisjoint(_TARGET_KEYWORDS):
         remapping |= _picture_grid(source, pixels)
@@ -101,31 +99,14 @@ def _picture_grid(source: Source, pixels: int) -> dict[str, Any]:
     }
 
 
-def _new_axes(source: Source, drawing: dict[str, Any]) -> "Axes":
+def _new_axes(drawing: dict[str, Any]) -> "Axes":
     from matplotlib import pyplot
 
     figure = drawing.pop("figure", None)
     size, aspect = drawing.pop("size", None), drawing.pop("aspect", 2)
     inches = drawing.pop("figsize", (size * aspect, size) if size else _FIGURE_INCHES)
     subplot = {"projection": drawing.pop("projection", None)} | drawing.pop("subplot_kws", {})
-    if subplot["projection"] is None and source.on_sphere and _coastline_scale():
-        from cartopy import crs
-
-        subplot["projection"] = crs.PlateCarree()
     return (figure or pyplot.figure(figsize=inches, layout="constrained")).add_subplot(**subplot)
-
-
-def _coastline_scale() -> str | None:
-    """The coarsest that cartopy has on disk. It would download any other as it draws, which hangs on a compute node."""
-    if find_spec("cartopy") is None:
-        return None
-    from cartopy import config
-
-    for scale in _COASTLINE_SCALES:
-        for folder in config["pre_existing_data_dir"], config["data_dir"]:
-            if Path(folder, "shapefiles", "natural_earth", "physical", f"ne_{scale}_coastline.shp").is_file():
-                return scale
-    return None
 
 
 def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
@@ -133,19 +114,22 @@ def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
         from cartopy import crs
 
         drawing.setdefault("transform", crs.PlateCarree())
+    coastlines = drawing.pop("coastlines", True) and source.on_sphere and _is_map(field, drawing)
     field = _with_plain_text(field)
     if ax is None:
         panels = field.plot.pcolormesh(**{"rasterized": True} | drawing)
-        for each in panels.axs.flat:
-            _add_coastlines(each)
+        if coastlines:
+            for each in panels.axs[panels.name_dicts.astype(bool)]:
+                _add_coastlines(each)
         return panels
     mesh = field.plot.pcolormesh(ax=ax, **{"rasterized": True} | drawing)
     if drawing.get("add_labels", True):
         ax.set_title(_title(field, source), parse_math=False)
     if not source.on_sphere:
         return mesh
-    if hasattr(ax, "coastlines"):
+    if coastlines:
         _add_coastlines(ax)
+    if hasattr(ax, "coastlines"):
         ax.gridlines(draw_labels=["left", "bottom"], linewidth=0.3, color="0.4", alpha=0.5)
     else:
         ax.set_aspect("equal")
@@ -156,9 +140,24 @@ def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
     return mesh
 
 
+def _is_map(field: xr.DataArray, drawing: Mapping[str, Any]) -> bool:
+    """False if `x=` or `y=` has turned the picture on its side."""
+    axes = [dim for dim in field.dims if dim not in (drawing.get("col"), drawing.get("row"))]
+    return drawing.get("x") != axes[0] and drawing.get("y") != axes[-1]
+
+
 def _add_coastlines(ax: Any) -> None:
-    if hasattr(ax, "coastlines") and (scale := _coastline_scale()):
-        ax.coastlines(scale, linewidth=0.6)
+    """From the package's own outlines. Cartopy would download its own as it draws, which hangs on a compute node."""
+    from matplotlib.collections import LineCollection
+
+    if hasattr(ax, "coastlines"):
+        from cartopy import crs
+
+        lines, transform = earth.coastlines(), crs.PlateCarree()
+    else:
+        lines = [line + np.array([turn, 0]) for turn in (-360, 0, 360) for line in earth.coastlines()]
+        transform = ax.transData
+    ax.add_collection(LineCollection(lines, colors="0.15", linewidths=0.5, transform=transform), autolim=False)
 
 
 def _with_plain_text(field: xr.DataArray) -> xr.DataArray:

@@ -4,6 +4,7 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from matplotlib.collections import LineCollection
 
 import remapgpu
 from remapgpu import RemapError, cli
@@ -42,22 +43,30 @@ def test_further_axes_must_be_selected_or_made_panels():
     assert "plev = 50000 Pa" in data.isel(time=[0]).remap.plot("T", plev="500hPa", grid=10).axes.get_title()
 
 
-@pytest.mark.parametrize("has_data", [False, True])
-def test_coastlines_are_drawn_only_from_data_on_disk(has_data, tmp_path, monkeypatch):
-    cartopy, shapefile = pytest.importorskip("cartopy"), pytest.importorskip("shapefile")
-    from cartopy.mpl.feature_artist import FeatureArtist
+def coasts_in(ax):
+    return [line for each in ax.collections if isinstance(each, LineCollection) for line in each.get_segments()]
 
-    for key in "data_dir", "pre_existing_data_dir":
-        monkeypatch.setitem(cartopy.config, key, tmp_path)
+
+@pytest.mark.parametrize("west", [-180, 0])
+def test_coasts_are_drawn_in_the_maps_own_longitudes(west):
+    field, lon = exact_field(cube(4)), np.arange(west + 5, west + 360, 10)
+    ax = field.remap.plot(lat=np.arange(-85, 90, 10), lon=lon).axes
+    cape_horn = np.array([(-67.3 - west) % 360 + west, -56.0])
+    assert np.linalg.norm(np.concatenate(coasts_in(ax)) - cape_horn, axis=1).min() < 1
+    assert ax.get_xlim() == (west, west + 360)
+
+
+@pytest.mark.parametrize("keywords", [{"coastlines": False}, {"x": "lat", "y": "lon"}])
+def test_coasts_are_left_out_on_request_and_from_a_picture_on_its_side(keywords):
+    assert not coasts_in(exact_field(cube(4)).remap.plot(grid=10, **keywords).axes)
+
+
+def test_a_projected_map_has_coasts_without_a_download(monkeypatch):
+    crs = pytest.importorskip("cartopy.crs")
     monkeypatch.setattr("cartopy.io.Downloader.acquire_resource", lambda *_: pytest.fail("A download was tried."))
-    if has_data:
-        with shapefile.Writer(tmp_path / "shapefiles/natural_earth/physical/ne_110m_coastline") as file:
-            file.field("name", "C")
-            file.line([[[0, 0], [40, 30]]])
-            file.record("a coast")
-    ax = exact_field(cube(4)).remap.plot(projection=cartopy.crs.Robinson(), grid=10).axes
+    ax = exact_field(cube(4)).remap.plot(projection=crs.Robinson(), grid=10).axes
     ax.figure.canvas.draw()
-    assert any(isinstance(each, FeatureArtist) for each in ax.get_children()) == has_data
+    assert coasts_in(ax)
 
 
 def test_the_command_writes_a_picture_and_replaces_none(tmp_path, capsys):
@@ -67,7 +76,7 @@ def test_the_command_writes_a_picture_and_replaces_none(tmp_path, capsys):
         ([], 0, "time=0, lev=11"),
         ([], 1, "exists"),
         (["--overwrite", "--isel", "time=2"], 1, "counting from 0"),
-        (["--overwrite", "--isel", "time=-1", "--plev", "500hPa"], 0, "time=-1"),
+        (["--overwrite", "--isel", "time=-1", "--plev", "500hPa", "--no-coastlines"], 0, "time=-1"),
     ]:
         with pytest.raises(SystemExit) as ended:
             cli.run([*arguments, *more])

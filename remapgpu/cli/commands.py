@@ -165,6 +165,7 @@ def plot(
     vmin: Annotated[float | None, Option(help="The value at the start of the colours.")] = None,
     vmax: Annotated[float | None, Option(help="The value at their end.")] = None,
     robust: Annotated[bool, Option("--robust", help="Let the colours span the 2nd to the 98th percentile.")] = False,
+    coastlines: Annotated[bool, Option(help="Draw the Earth's coasts.")] = True,
     overwrite: Overwrite = False,
     **given: Any,
 ) -> None:
@@ -175,7 +176,8 @@ def plot(
       remapgpu plot eam.h0.nc TS -o map.png
       remapgpu plot eam.h0.nc T --plev 500hPa --isel time=-1 --cmap RdYlBu_r
     """
-    keywords = flags.keywords(given) | {"cmap": cmap, "vmin": vmin, "vmax": vmax, "robust": robust}
+    drawing = {"cmap": cmap, "vmin": vmin, "vmax": vmax, "robust": robust, "coastlines": coastlines}
+    keywords = flags.keywords(given) | drawing
     from remapgpu.cli.picture import draw
 
     print(printable(draw(file, name, output, isel or "", overwrite, keywords)))

@@ -15,7 +15,7 @@ from remapgpu.formats import atomic
 from remapgpu.formats.climacore.backend import ClimaCoreBackend, is_checkpoint
 from remapgpu.formats.netcdf import truncation
 
-_COLOUR_KEYWORDS = ("cmap", "vmin", "vmax", "robust")
+_DRAWING_KEYWORDS = ("cmap", "vmin", "vmax", "robust", "coastlines")
 
 
 def draw(file: Path, name: str, output: Path | None, isel: str, overwrite: bool, keywords: dict[str, Any]) -> str:
@@ -35,7 +35,7 @@ def draw(file: Path, name: str, output: Path | None, isel: str, overwrite: bool,
     truncation.check_file(file)
     with xr.open_dataset(file, engine=ClimaCoreBackend if is_checkpoint(file) else "netcdf4") as data:
         asked = _indices(isel, data)
-        remapping = {key: value for key, value in keywords.items() if key not in _COLOUR_KEYWORDS}
+        remapping = {key: value for key, value in keywords.items() if key not in _DRAWING_KEYWORDS}
         data = data.isel(asked)
         horizontal, others = plotting.axes_of(data, name, remapping | {"vars": [name]})
         is_slice = not horizontal.source.on_sphere and not horizontal.source.coordinates()[0].any()

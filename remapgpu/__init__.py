@@ -9,6 +9,7 @@ from remapgpu.errors import BackendError, GridError, RemapError, TooLargeError
 from remapgpu.version import VERSION
 
 if TYPE_CHECKING:
+    from remapgpu import sample
     from remapgpu.batch.run import ConversionError, convert
     from remapgpu.remapper import Remapper
     from remapgpu.sample import sample_dataset
@@ -25,6 +26,7 @@ __all__ = [
     "global_mean",
     "grids",
     "plot",
+    "sample",
     "sample_dataset",
     "to_grid",
     "to_levels",
@@ -42,10 +44,12 @@ _ON_DEMAND = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sample":
+        return import_module("remapgpu.sample")
     if name not in _ON_DEMAND:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_ON_DEMAND[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_DEMAND})
+    return sorted({*globals(), *__all__})

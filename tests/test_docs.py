@@ -12,9 +12,10 @@ import xarray as xr
 from matplotlib import pyplot
 
 import remapgpu
-from remapgpu import accessor, remapper, sample
+from remapgpu import accessor, remapper
 from remapgpu.batch import run as batch
 from remapgpu.grids import Grid, Plane, Quadrature
+from remapgpu.sample import clima, e3sm, observations, smooth
 from tests.manual import GUIDES, SHELLS, commands_in, examples, parse, run_command, runs_here
 from tests.support import ROOT
 
@@ -23,7 +24,7 @@ NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 CHECKPOINT = Path("tests/data/climacore/checkpoint_topo_deep.hdf5")
 DOCSTRINGS = [
     docstring
-    for module in (accessor, batch, remapper, sample)
+    for module in (accessor, batch, remapper, clima, e3sm, observations, smooth)
     for docstring in doctest.DocTestFinder().find(module)
     if docstring.examples
 ]

@@ -151,7 +151,9 @@ def test_demo(command):
     pytest.importorskip("matplotlib")
     lines = dict(line.strip().split(": ", 1) for line in command("demo").out.splitlines() if ": " in line)
     assert lines["Backend"] in ("cpu", "cuda")
-    assert 0 < float(lines["Error"].split()[0]) < 1e-3
+    assert 0 < float(lines["Error"].split()[0]) < 1e-7
+    # Bilinear interpolation's error is 0.15 K, most of it on mountains that the grid barely resolves.
+    assert 0 < float(lines["Error"].split("and ")[1].split()[0]) < 0.15
     assert Path("remapgpu-demo/demo.png").read_bytes().startswith(b"\x89PNG")
     Path("remapgpu-demo/latlon.nc").write_bytes(b"someone's work")
     assert "latlon.nc exists, and is not the demo's" in command("demo", status=1).err

@@ -1,4 +1,4 @@
-"""A made-up E3SM history, for trying the package. Every field is a formula, so its exact value is known anywhere."""
+"""An E3SM history of a planet with smooth hills for continents, on which a method shows its order of accuracy."""
 
 from typing import Any
 
@@ -11,34 +11,18 @@ from remapgpu.grids import sphere
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.meshes.cube import CubedSphere
 from remapgpu.grids.quadrature import Quadrature
+from remapgpu.sample.history import EXPONENT, GRAVITY, LAPSE_RATE, P0, as_if_opened, hybrid_levels
 
-_GRAVITY, _GAS_CONSTANT, _LAPSE_RATE, _P0 = 9.80616, 287.042, 0.0065, 1e5
 # Latitude, longitude and radius in degrees, and height in metres.
 _CONTINENTS = (
-    *((48, 258, 24, 1800), (-12, 300, 19, 1500), (6, 20, 25, 900), (52, 50, 20, 400)),
-    *((40, 96, 25, 4000), (-25, 134, 15, 400), (-90, 0, 20, 2800)),
+    (48, 258, 24, 1800),
+    (-12, 300, 19, 1500),
+    (6, 20, 25, 900),
+    (52, 50, 20, 400),
+    (40, 96, 25, 4000),
+    (-25, 134, 15, 400),
+    (-90, 0, 20, 2800),
 )
-_ATTRIBUTES = {
-    "PS": ("Surface pressure", "Pa"),
-    "PHIS": ("Surface geopotential", "m2/s2"),
-    "TS": ("Surface temperature", "K"),
-    "T": ("Temperature", "K"),
-    "U": ("Zonal wind", "m/s"),
-    "V": ("Meridional wind", "m/s"),
-    "Z3": ("Geopotential height above sea level", "m"),
-    "PRECT": ("Total precipitation rate", "m/s"),
-    "LANDFRAC": ("Fraction of the surface that is land", "1"),
-    "SST": ("Sea surface temperature", "K"),
-    "lat": ("latitude", "degrees_north"),
-    "lon": ("longitude", "degrees_east"),
-    "hyam": ("hybrid A coefficient at layer midpoints", "1"),
-    "hybm": ("hybrid B coefficient at layer midpoints", "1"),
-    "hyai": ("hybrid A coefficient at layer interfaces", "1"),
-    "hybi": ("hybrid B coefficient at layer interfaces", "1"),
-    "P0": ("reference pressure", "Pa"),
-    "lev": ("hybrid level at midpoints (1000*(A+B))", "hPa"),
-    "ilev": ("hybrid level at interfaces (1000*(A+B))", "hPa"),
-}
 
 
 def sample_dataset(
@@ -77,7 +61,7 @@ def sample_dataset(
         where = {"lat": xr.Variable("ncol", columns[0]), "lon": xr.Variable("ncol", columns[1])}
     else:
         where = {"lat": xr.Variable("lat", np.array(lat, float)), "lon": xr.Variable("lon", np.array(lon, float))}
-    hybrid, day = _hybrid_levels(levels), xr.Variable("time", np.arange(1.0, times + 1))
+    hybrid, day = hybrid_levels(levels), xr.Variable("time", np.arange(1.0, times + 1))
     fields = _fields(where["lat"], where["lon"], day, hybrid["hyam"], hybrid["hybm"])
     order = ("time", "lev", "ncol", "lat", "lon")
     for name, field in fields.items():
@@ -86,20 +70,7 @@ def sample_dataset(
         where | hybrid | {"time": day, "time_bnds": (("time", "nbnd"), day.values[:, None] - [1, 0])} | fields,
         attrs={"title": "A made-up EAM history from remapgpu.sample_dataset", "Conventions": "CF-1.7"},
     )
-    return _described(dataset, fields)
-
-
-def _hybrid_levels(count: int) -> dict[str, Any]:
-    """Top first, from 10 hPa: pure pressure above 150 hPa, and following the ground below."""
-    eta = 0.01 + 0.99 * np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2
-    b = np.clip((eta - 0.15) / 0.85, 0, 1) ** 1.2
-    interfaces = {"ilev": 1000 * eta, "hyai": eta - b, "hybi": b}
-    midpoints = zip(("lev", "hyam", "hybm"), interfaces.values(), strict=True)
-    return (
-        {name: xr.Variable("lev", (values[1:] + values[:-1]) / 2) for name, values in midpoints}
-        | {name: xr.Variable("ilev", values) for name, values in interfaces.items()}
-        | {"P0": xr.Variable((), _P0)}
-    )
+    return as_if_opened(dataset, fields, year=2000)
 
 
 def _fields(lat: Any, lon: Any, day: Any, hyam: Any, hybm: Any) -> dict[str, Any]:
@@ -114,47 +85,24 @@ def _fields(lat: Any, lon: Any, day: Any, hyam: Any, hybm: Any) -> dict[str, Any
     land = (0.5 + 12 * (inland - 0.42 + 0.09 * cos**2 * np.sin(7 * lam) * np.cos(9 * phi))).clip(0, 1)
     wave = 5 * cos**5 * sin**2 * np.cos(5 * lam - 0.6 * day + 4 * sin)
     sea_level = 256 + 46 * cos**2 + 14 * wave
-    surface = sea_level - _LAPSE_RATE * altitude
-    exponent = _GAS_CONSTANT * _LAPSE_RATE / _GRAVITY
+    surface = sea_level - LAPSE_RATE * altitude
     sea_level_pressure = 101_000 - 2500 * wave
-    ps = sea_level_pressure * (surface / sea_level) ** (1 / exponent)
-    pressure = hyam * _P0 + hybm * ps
+    ps = sea_level_pressure * (surface / sea_level) ** (1 / EXPONENT)
+    pressure = hyam * P0 + hybm * ps
     # A constant lapse rate keeps temperature, height and pressure in hydrostatic balance in closed form.
-    temperature = sea_level * (pressure / sea_level_pressure) ** exponent
+    temperature = sea_level * (pressure / sea_level_pressure) ** EXPONENT
     jet = np.exp(-(np.log(pressure / 25_000) ** 2) / 2)
     tropics = np.exp(-(((lat - 6 * cos * np.sin(2 * lam)) / 6) ** 2))
     return {
         "PS": ps,
-        "PHIS": _GRAVITY * altitude,
+        "PHIS": GRAVITY * altitude,
         "TS": surface,
         "T": temperature,
         # A jet in each hemisphere, and a rotation about an axis on the equator, which blows across the poles.
         "U": 80 * jet * cos * sin**2 + 8 * sin * np.cos(lam),
         "V": 30 * jet * wave - 8 * np.sin(lam),
-        "Z3": (sea_level - temperature) / _LAPSE_RATE,
+        "Z3": (sea_level - temperature) / LAPSE_RATE,
         "PRECT": 2e-7 * (tropics * (1 + 0.5 * np.cos(6 * lam + day)) + 1.5 * wave - 0.25).clip(0, None),
         "LANDFRAC": land,
         "SST": sea_level.clip(271.35, None).where(land < 0.5),
     }
-
-
-def _described(dataset: xr.Dataset, fields: dict[str, Any]) -> xr.Dataset:
-    for name, (long_name, units) in _ATTRIBUTES.items():
-        dataset[name].attrs = {"long_name": long_name, "units": units}
-    for name, suffix in (("lev", "m"), ("ilev", "i")):
-        dataset[name].attrs |= {
-            "positive": "down",
-            "standard_name": "atmosphere_hybrid_sigma_pressure_coordinate",
-            "formula_terms": f"a: hya{suffix} b: hyb{suffix} p0: P0 ps: PS",
-        }
-    dataset["time"].attrs = {
-        "long_name": "time",
-        "units": "days since 2000-01-01 00:00:00",
-        "calendar": "noleap",
-        "bounds": "time_bnds",
-    }
-    dataset = xr.decode_cf(dataset).load()
-    for key, variable in dataset.variables.items():
-        variable.encoding["_FillValue"] = variable.dtype.type(1e20) if key in fields else None
-    dataset.encoding["unlimited_dims"] = {"time"}
-    return dataset

@@ -1,4 +1,8 @@
-"""Remap spectral-element climate output from the cubed sphere to lat-lon grids: `ds.remap.to_grid()`."""
+"""Remap spectral-element climate output, with no mesh or map file.
+
+Importing this package adds `.remap` to every xarray Dataset and DataArray. Begin with `ds.remap.to_grid()`, and see
+`help(ds.remap.to_grid)` for its keywords.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

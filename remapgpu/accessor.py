@@ -49,7 +49,10 @@ def plot(data: xr.Dataset | xr.DataArray, name: Any = None, **keywords: Any) -> 
 @xr.register_dataset_accessor("remap")
 @xr.register_dataarray_accessor("remap")
 class RemapAccessor(Generic[Labeled]):
-    """Remap spectral-element output. The source grid is read from the data's coordinates."""
+    """What `ds.remap` is, on every Dataset and DataArray once remapgpu is imported.
+
+    The source grid is recognised from the data's latitude and longitude. Print `ds.remap` to see which was found.
+    """
 
     def __init__(self, data: Labeled) -> None:
         self._data: Labeled = data
@@ -57,92 +60,115 @@ class RemapAccessor(Generic[Labeled]):
     def to_grid(self, grid: Any = None, **keywords: Any) -> Labeled:
         """Remap to a latitude-longitude grid, a model's own grid, HEALPix or a mesh.
 
+        Every argument is optional. The other calls take the same keywords, which are explained only here.
+
         Parameters
         ----------
-        grid : float, (int, int), str, path, Dataset or grid, optional
-            The width of a cell in degrees; (nlat, nlon); a name such as "ne30pg2", "F128" or "healpix:8"; a grid
-            file; or a Dataset on any grid, whose names the result then takes.
-            By default the resolution follows the source: 1 degree for ne30, 0.25 for ne120.
+        grid : float, (int, int), str, path, Dataset or Grid, optional
+            The target. It is the width of a cell in degrees; a shape, `(nlat, nlon)`; a name such as `"ne30pg2"`,
+            `"F128"` or `"healpix:8"`; or a Dataset or a file on any grid, whose names the result then takes.
+            The default is a lat-lon grid of the source's resolution: 1 degree for ne30, and 0.25 for ne120.
         lat, lon : array_like, optional
-            The axes, in degrees, in place of `grid`: regional, Gaussian, descending or from -180.
+            The target's axes in degrees, in place of `grid`. They may cover a region, and may run either way.
         x, y : array_like, optional
-            The axes, where the source is a plane or a box. An x-z slice takes `x` alone.
+            The target's axes, where the source is a plane or a box. An x-z slice takes `x` alone.
         vars : str or list of str, optional
-            The only fields wanted. What they need, such as lat, lon, PS or the other wind, is still read.
+            The only fields to remap. Whatever they need, such as `lat`, `lon`, `PS` or the other component of a wind,
+            is still read. The result also keeps `PS` beside fields on hybrid levels, and the fields' fraction.
         method : str or dict, default "auto"
-            "auto", "bounded", "spectral", "bilinear", "nearest", "conservative" or "conservative_smooth", or a dict of
-            them by variable name. Auto is bounded on nodes, conservative_smooth from pg cells, conservative when
-            coarsening, and nearest for integers.
-        backend : {"auto", "cpu", "cuda"}, default "auto"
-            "cuda" raises where it can't run; it never falls back.
-        source : str, path, Dataset or grid, optional
-            The source grid, where the coordinates don't settle it: a name such as "ne30pg2", or a file of that grid.
+            One of `"auto"`, `"bounded"`, `"spectral"`, `"bilinear"`, `"nearest"`, `"conservative"` and
+            `"conservative_smooth"`, or a dict of them by variable. `"auto"` takes means over cells where the source
+            holds such means or the target is coarse, interpolates otherwise, and never averages integers.
+        min_valid : float, default 0.5
+            Beside missing data, the share of a target's weight that must be valid. Below it the result is NaN.
+        vectors : list of (str, str) or False, optional
+            The (east, north) pairs to remap as vectors. By default, known pairs such as `U` and `V` are found.
+            `False` treats every variable as a scalar.
+        fraction : str, dict or False, optional
+            The variable that says what part of each cell the fields stand for, or a dict of such names by field.
+            By default a land model's fields are weighted by its `landfrac`, and no others are. `False` weights nothing.
+        plev : array_like, str, Dataset or path, optional
+            New pressure levels. They are numbers in Pa; text with units, such as `"850hPa"`; one of the sets `"plev8"`,
+            `"plev19"`, `"plev39"` and `"era5"`; or a Dataset or a file that is on such levels.
+        z : array_like, optional
+            New altitudes above sea level, in m or with units, as in `"2km"`.
+        z_reference : array_like, optional
+            New terrain-following heights in m, for which 0 is the ground.
+        levels : Dataset or path, optional
+            Another model's output, whose hybrid levels are the new ones. They lie over the source's surface pressure.
+        pressure, height : str, DataArray, Dataset or path, optional
+            The source's pressure or height, where it isn't found by itself. Give the name of its variable, its values,
+            or a Dataset or a file that holds what the data lacks. A `Remapper` takes only a name.
+        vertical_method : {"log", "linear", "cell"}, optional
+            How to interpolate between levels. The default is `"log"` for pressures and `"linear"` for heights.
+            `"cell"` is ClimaCore's rule.
+        extrapolate : {"none", "nearest", "linear", "ecmwf"} or dict, optional
+            What a new level gets if it is below or above the source's levels, for all variables or as a dict by
+            variable. The default is NaN or, with `levels`, the nearest value. `"ecmwf"` carries temperature and
+            geopotential height below the ground by ECMWF's formulas.
+        source : str, path, Dataset or Grid, optional
+            The source grid, where the coordinates don't settle it: a name such as `"ne30pg2"`, a mesh file, or other
+            output on the same grid.
         weights : path, optional
             A map file from TempestRemap, ESMF, NCO or CDO, which brings its own target and method. xESMF's files
             hold no grids, so they need `grid`, or `lat` and `lon`.
-        plev, z, z_reference : array_like, optional
-            New levels: pressures in Pa, altitudes in m, or terrain-following heights in m. Other units can be
-            stated, as in "850hPa". The new axis has the keyword's name. A single column takes these alone.
-        levels : Dataset or path, optional
-            Another model's output, whose hybrid levels are the new ones, at the source's surface pressure.
-        pressure, height : str, DataArray, Dataset or path, optional
-            The source's pressure or altitude, or the name of its variable, where it isn't found by itself.
-        vertical_method : {"log", "linear", "cell"}, optional
-            By default log for pressures and linear for heights. "cell" is ClimaCore's rule for centres.
-        extrapolate : {None, "nearest", "linear", "ecmwf"}, default None
-            Outside a column, None gives NaN. "ecmwf" carries temperature and geopotential height below ground.
-        vectors : list of (str, str) or False, optional
-            The (east, north) pairs to remap as vectors. By default known pairs are found; False means none.
-        fraction : str, dict or False, optional
-            The variable that holds the part of each cell that fields stand for, or a dict of them by field. By default
-            a land model's fields are weighted by its landfrac, and no others are. False means no weighting.
-        min_valid : float, default 0.5
-            Beside missing data, the share of a target's weight that must be valid.
+        backend : {"auto", "cpu", "cuda"}, default "auto"
+            Where to compute. `"auto"` uses a GPU where that is faster. `"cuda"` raises `BackendError` if it can't run.
 
         Returns
         -------
-        The same kind of object, on the same kind of array, with the target's axes where the source's stood.
+        Dataset or DataArray
+            The same kind of object, on the same kind of array. The target's axes stand where the source's stood.
 
         Examples
         --------
+        Choose a target:
+
         >>> ds.remap.to_grid()
-        >>> ds.remap.to_grid(vars=["T", "U"])
-        >>> ds.remap.to_grid(0.5, method={"PRECT": "bilinear"})
+        >>> ds.remap.to_grid(0.5, vars=["T", "U"])
         >>> ds.remap.to_grid(lat=np.arange(30, 60), lon=np.arange(-20, 40))
-        >>> box.remap.to_grid(x=np.linspace(0, 1e4, 101), y=np.linspace(0, 5e3, 51))
-        >>> ds.remap.to_grid((90, 180), method="conservative", min_valid=0.9)
         >>> ds.remap.to_grid("healpix:5")
         >>> ds.remap.to_grid(2).remap.to_grid(ds)
-        >>> ds.remap.to_grid(backend="cuda")
-        >>> without_coordinates.remap.to_grid(source="ne30pg2")
-        >>> ds.remap.to_grid(weights="map_ne30np4_to_180x360.nc")
+        >>> box.remap.to_grid(x=np.linspace(0, 1e4, 101), y=np.linspace(0, 5e3, 51))
+
+        Go to new levels in the same call:
+
         >>> ds.remap.to_grid(plev=[85000, 50000], extrapolate="ecmwf")
         >>> ds.remap.to_grid(plev=["850hPa", "500hPa"], pressure="PMID", vertical_method="linear")
         >>> ds.remap.to_grid(plev="plev19").remap.to_grid(ds, levels=ds)
         >>> ds.remap.to_grid(z=[1000, 5000], height="Z3")
         >>> checkpoint.remap.to_grid(z_reference=[0, 500, 2000], vertical_method="cell")
+
+        Override what would be found or chosen:
+
+        >>> ds.remap.to_grid(0.5, method={"PRECT": "bilinear"})
+        >>> ds.remap.to_grid((90, 180), method="conservative", min_valid=0.9)
         >>> ds.remap.to_grid(vectors=[("U", "V"), ("flux_e", "flux_n")])
         >>> ds.assign(OCNFRAC=1 - ds["LANDFRAC"]).remap.to_grid(fraction={"SST": "OCNFRAC"})
+        >>> without_coordinates.remap.to_grid(source="ne30pg2")
+        >>> ds.remap.to_grid(weights="map_ne30np4_to_180x360.nc")
+        >>> ds.remap.to_grid(backend="cuda")
         """
         return to_grid(self._data, grid, **keywords)
 
     def to_points(self, track: Any = None, **keywords: Any) -> Labeled:
-        """Remap to stations, a track or a curvilinear grid.
+        """Sample the fields at stations, along a track, or at any other points.
 
         Parameters
         ----------
         track : Dataset, DataFrame or path, optional
-            A table with lat and lon, whose names and labels the result keeps. Where it has time, plev or z, each
-            point is sampled at its own. A point with a missing position, or outside the data's times, gives NaN.
+            A table of points with `lat` and `lon`, whose labels the result keeps. A path is that of a CSV or a netCDF
+            file. If the table has `time`, `plev` or `z`, each point is sampled at its own. A point gives NaN if its
+            position is missing, or if it lies outside the data's times.
+        lat, lon : array_like or DataArray, optional
+            The points in degrees, in place of `track`. The result takes the axes and coordinates of DataArrays.
+            Plain lists give it an axis called `point`.
+        x, y : array_like or DataArray, optional
+            The points, where the source is a plane.
         time : array_like, optional
             Each point's own time, beside `lat` and `lon`. A `plev` or `z` along the points' axis is their own too.
-        lat, lon : array_like or DataArray
-            The points, in degrees. DataArrays lend their axes and coordinates to the result;
-            plain 1-D input gives the axis "point".
-        x, y : array_like or DataArray
-            The points, where the source is a plane.
         **keywords
-            The options of `to_grid`.
+            The other keywords of `to_grid`.
 
         Examples
         --------
@@ -153,7 +179,7 @@ class RemapAccessor(Generic[Labeled]):
         return to_points(self._data, track, **keywords)
 
     def zonal_mean(self, grid: Any = None, **keywords: Any) -> Labeled:
-        """The mean over each band of latitude, weighted by area, straight from the source's own grid.
+        """Average over bands of latitude, by area, straight from the source's own grid.
 
         Missing values are left out, and fields are weighted by their fraction, as in `to_grid`. A wind's mean is that
         of its east and north components.
@@ -161,14 +187,14 @@ class RemapAccessor(Generic[Labeled]):
         Parameters
         ----------
         grid : float, str or Dataset, optional
-            The width of a band in degrees, or any lat-lon target of `to_grid`, whose rows are the bands.
-            By default they follow the source: 1 degree for ne30.
+            The width of a band in degrees, or any lat-lon target of `to_grid`, whose rows are then the bands.
+            By default they follow the source's resolution: 1 degree for ne30.
         lat : array_like, optional
             The middles of the bands, in place of `grid`.
         min_valid : float, default 0
-            The share of a band that must be valid.
+            The share of a band that must be valid. By default, a band with any valid data has a mean.
         **keywords
-            The other options of `to_grid`, such as `vars`, `plev` and `fraction`.
+            The other keywords of `to_grid`, such as `vars`, `plev` and `fraction`.
 
         Examples
         --------
@@ -178,7 +204,9 @@ class RemapAccessor(Generic[Labeled]):
         return zonal_mean(self._data, grid, **keywords)
 
     def global_mean(self, **keywords: Any) -> Labeled:
-        """The mean over all that the source covers, weighted by area. The options are those of `zonal_mean`.
+        """Average over all that the source covers, by area.
+
+        It takes the keywords of `zonal_mean`, except for `grid` and `lat`.
 
         Examples
         --------
@@ -190,7 +218,8 @@ class RemapAccessor(Generic[Labeled]):
     def to_levels(self, **keywords: Any) -> Labeled:
         """Put fields on new levels, and leave them on their horizontal grid, which may be any grid or none.
 
-        It takes `vars`, `backend`, and the options of `to_grid` that are about levels.
+        It needs one of `plev`, `z`, `z_reference` and `levels`. It also takes `pressure`, `height`, `vertical_method`,
+        `extrapolate`, `min_valid`, `vars` and `backend`, all as in `to_grid`.
 
         Examples
         --------
@@ -209,12 +238,13 @@ class RemapAccessor(Generic[Labeled]):
         name : str, optional
             In a Dataset, the field to draw. Select one time and one level first, or give one level with `plev`.
         **keywords
-            The options of `to_grid`, and those of xarray's `pcolormesh`, such as `ax`, `cmap`, `robust` and `levels`.
+            The keywords of `to_grid`, and those of xarray's `pcolormesh`, such as `ax`, `cmap`, `robust` and `levels`.
             With cartopy, `projection` is that of the map. `coastlines=False` leaves out the Earth's coasts.
 
         Returns
         -------
-        Matplotlib's mesh, whose `.axes` and `.figure` can be worked on further.
+        matplotlib.collections.QuadMesh
+            What was drawn. Its `.axes` and `.figure` can be worked on further.
 
         Examples
         --------
@@ -223,10 +253,16 @@ class RemapAccessor(Generic[Labeled]):
         return plot(self._data, name, **keywords)
 
     def explain(self, grid: Any = None, *, points: bool = False, **keywords: Any) -> "Explanation":
-        """A table of what `to_grid` would do to each variable, and why. No field is read.
+        """Show what `to_grid` would do to each variable, and why, without reading any field.
 
         It takes the arguments of `to_grid` or, with `points=True`, those of `to_points`. The table gives each field's
         grid, method and other steps, and the reason for each variable that is copied or dropped.
+
+        Returns
+        -------
+        Explanation
+            A table to print, or to let a notebook show. Index it by a variable's name to get that row, which has the
+            fields `variable`, `axes`, `grid`, `method` and `steps`.
 
         Examples
         --------

@@ -28,20 +28,24 @@ from remapgpu.weights.recipe import Recipe
 
 
 class Remapper:
-    """Remaps anything on one source grid to one target.
+    """A source grid, a target and options, bound together to be used many times, or on bare arrays.
 
     Parameters
     ----------
-    data
-        A Dataset or DataArray whose coordinates give the source grid, or the grid itself.
-    grid, **keywords
-        The target and the options, as for `ds.remap.to_grid`.
+    data : Dataset, DataArray, Grid, str or path
+        Data whose coordinates give the source grid, or the grid itself: a `Grid`, a name such as `"ne30pg2"`, or a file
+        with coordinates. If a grid is given both here and as `source`, the two must agree.
+    grid : optional
+        The target, as for `ds.remap.to_grid`.
+    **keywords
+        The keywords of `ds.remap.to_grid`, except for `vars`. `zonal_mean=True`, `global_mean=True` and
+        `levels_only=True` ask for what `zonal_mean`, `global_mean` and `to_levels` do.
 
     Attributes
     ----------
-    backend
-        The engine that ran the last call or, before any, the one that `data` would get. Dask's tasks each choose their
-        own, so for data with chunks it is the option as it was given.
+    backend : str
+        `"cpu"` or `"cuda"`: the one that ran the last call or, before any call, the one that `data` would get. Dask's
+        tasks each choose their own, so for data with chunks this is the keyword as it was given.
 
     Examples
     --------
@@ -58,14 +62,14 @@ class Remapper:
 
     @classmethod
     def for_points(cls, data: SourceArgument, **keywords: Any) -> Self:
-        """A Remapper onto points, with the keywords of `ds.remap.to_points`."""
+        """Make a Remapper onto points, which are given as `lat` and `lon` or as `track`, as in `ds.remap.to_points`."""
         remapper = cls.__new__(cls)
         remapper._bind(data, Request.from_keywords(keywords, to_points=True))
         return remapper
 
     @classmethod
     def from_planner(cls, planner: Planner) -> Self:
-        """For sources that have been found already, as in a file that is being converted."""
+        """Make a Remapper for sources that have been found already, as in a file that is being converted."""
         remapper = cls.__new__(cls)
         remapper._adopt(planner, Variables({}))
         return remapper
@@ -88,34 +92,35 @@ class Remapper:
 
     @property
     def source(self) -> Source:
-        """The source grid: the main one, where the data holds several."""
+        """The source grid. If the data holds several, this is the main one."""
         return self._planner.horizontals[0].source
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of the target."""
+        """The shape of the target, such as `(nlat, nlon)`."""
         return self._planner.target.target.shape
 
     def __call__(self, data: Labeled) -> Labeled:
-        """Remap a Dataset or a DataArray on the source grid. It needs no coordinates, but any it has must agree."""
+        """Remap a Dataset or a DataArray. It needs no coordinates, but any that it has must fit the source grid."""
         variables = datasets.variables_of(data)
         result, self.backend = datasets.run(self._planner.plan_again(variables), data, variables)
         return result
 
     def apply(self, array: ArrayLike, axis: int = -1, out: Array | None = None) -> Array:
-        """Remap a NumPy or a device array: (..., ncol) gives (..., nlat, nlon).
+        """Remap a bare NumPy or GPU array, so that `(..., ncol)` gives `(..., nlat, nlon)`.
+
+        The array is taken as one scalar field, with no new levels and no fraction. An array on a GPU is remapped on
+        CuPy's current stream, and the call returns without waiting for the result.
 
         Parameters
         ----------
-        array
-            Values in the column order of the data that the Remapper was built from. A source with several axes,
-            such as (lat, lon), may keep them apart if they come last.
-        axis
+        array : array_like
+            Values in the column order of the data that the Remapper was built from. If the source has several axes,
+            such as `(lat, lon)`, the array may keep them apart, as long as they come last.
+        axis : int
             The axis of the columns. The target's axes take its place.
-        out
+        out : array, optional
             An array of the result's shape and dtype to write into.
-
-        Device arrays are remapped on CuPy's current stream, and the call returns without waiting for it.
         """
         if self._options.new_levels:
             raise RemapError(
@@ -145,20 +150,21 @@ class Remapper:
         return result if out is None else out
 
     def methods_for(self, data: xr.Dataset | xr.DataArray) -> dict[Hashable, str]:
-        """The method that each variable of `data` would get. Nothing but its coordinates is read."""
+        """Give the name of the method that each variable of `data` would get. Only its coordinates are read."""
         variables = datasets.variables_of(data)
         tasks = self._planner.plan_again(variables).tasks
         return {variables.name_of(each.name): task.recipe.method.name for task in tasks for each in task.outputs}
 
     def explain(self, data: xr.Dataset | xr.DataArray) -> explain.Explanation:
-        """A table of what would happen to each variable of `data`, and why."""
+        """Show what would happen to each variable of `data`, and why, as `ds.remap.explain` does."""
         variables = datasets.variables_of(data)
         return explain.explain(self._planner.plan_again(variables), variables)
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights for floats on the main grid as an offline map, for `ncremap -m` or `weights=`.
+        """Write the weights as a map file, for `ncremap -m` or `weights=`.
 
-        The method must be linear, which "bounded" isn't. A file at `path` is replaced once the new one is whole.
+        They are the weights that floating-point fields on the main grid get. The method must be linear, which
+        `"bounded"` and `"conservative_smooth"` are not. A file at `path` is replaced once the new one is whole.
         """
         if isinstance(self._options.method, Mapping):
             raise RemapError("A map file holds one method, not one for each variable. Pass a single method=.")

@@ -62,43 +62,60 @@ def convert(
     command: str | None = None,
     **keywords: Any,
 ) -> list[Outcome]:
-    """Remap netCDF files, Zarr stores or ClimaCore checkpoints to netCDF files or a store, as `remapgpu convert` does.
+    """Remap files to files, as the command `remapgpu convert` does.
 
     Parameters
     ----------
-    inputs
-        Files, folders and patterns.
-    output
+    inputs : path or list of paths
+        Files, folders and patterns. They may be netCDF files, Zarr stores or ClimaCore checkpoints.
+    output : path
         A file, or a folder in which each output takes its input's name. A name that ends in `.zarr` is one Zarr
         store, in which the inputs are joined along time.
-    grid, **keywords
-        The target and the options, as for `ds.remap.to_grid`. `grid` may also be the path of a lat-lon file.
-    points
+    grid : optional
+        The target, as for `ds.remap.to_grid`.
+    points : bool
         Take `lat` and `lon` as points, as `ds.remap.to_points` does.
-    vars, exclude
-        The only fields to write, and variables to leave out.
+    vars : str or list of str, optional
+        The only fields to write.
+    exclude : str or list of str, optional
+        Variables to leave out.
     format : {"netcdf4", "netcdf4-classic", "classic", "64bit-offset", "64bit-data"}, optional
-    deflate : int from 0 to 9, optional
-        Both are the input's by default.
-    significant_digits
-        Round the fields, with loss, so that they compress better.
-    chunks
+        The kind of netCDF to write. By default it is the input's.
+    deflate : int, optional
+        The level of compression, from 0 for none to 9. By default it is the input's.
+    significant_digits : int, optional
+        Round the fields to this many digits, so that they compress better. This loses information.
+    chunks : dict, optional
         For a Zarr store, the length of the fields' chunks along some axes, such as `{"time": 8, "lev": -1}`.
-    jobs
-        The threads to use. By default, one for each core.
-    overwrite, skip_existing
-        What to do about an output that exists. By default that file fails. `skip_existing` keeps one that is whole
-        and was made from the same input with the same options. With both, only the others are made again.
-    dry_run
+    jobs : int, optional
+        The number of threads. By default there is one for each core that the job may use.
+    overwrite : bool
+        Replace outputs that exist. By default, a file whose output exists fails.
+    skip_existing : bool
+        Keep each output that is whole, and was made from the same input with the same options. Together with
+        `overwrite`, the others are made again.
+    dry_run : bool
         Check and plan every file, and write nothing.
-    scheduler
+    scheduler : str, optional
         The address of a Dask scheduler, whose workers then take a file each.
-    observer, command
-        What to tell of progress, and the line for the history attribute.
+    observer : Observer, optional
+        An object that is told of progress. The command's progress bar is one.
+    command : str, optional
+        The line to add to each output's `history` attribute.
+    **keywords
+        The other keywords of `ds.remap.to_grid`. `zonal_mean=True`, `global_mean=True` and `levels_only=True` ask for
+        what `zonal_mean`, `global_mean` and `to_levels` do, and `track` gives a table of points.
 
     Returns
     -------
-    An outcome for each input, in their order. If any failed, ConversionError is raised once the rest are done.
+    list of Outcome
+        One for each input, in their order. Each has `input`, `output`, `message`, `notes`, `seconds`, and a `status`
+        that is `"converted"`, `"skipped"`, `"planned"` or `"failed"`.
+
+    Raises
+    ------
+    ConversionError
+        If any file failed, once the rest are done. Its `outcomes` tells of them all.
 
     Examples
     --------

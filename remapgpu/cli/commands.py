@@ -41,7 +41,7 @@ def _chunks(text: str) -> dict[str, int]:
 def remapgpu(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Remap spectral-element climate output (E3SM, CAM-SE, ClimaCore) from the cubed sphere to lat-lon grids.
+    """Remap spectral-element climate output (E3SM, CAM-SE, ClimaCore) to lat-lon and other grids.
 
     \b
     Examples:
@@ -63,14 +63,16 @@ def convert(
         str | None,
         Option("--format", metavar="NAME", help="netcdf4, netcdf4-classic, classic, 64bit-offset or 64bit-data."),
     ] = None,
-    deflate: Annotated[int | None, Option(metavar="0-9", help="The compression level; 0 for none.")] = None,
+    deflate: Annotated[int | None, Option(metavar="0-9", help="The level of compression. 0 is none.")] = None,
     significant_digits: Annotated[
-        int | None, Option(metavar="N", help="Lossy: round fields to N digits, and compress them.")
+        int | None, Option(metavar="N", help="Round fields to N digits, and compress them. This loses information.")
     ] = None,
     chunks: Annotated[
-        str | None, Option(metavar="AXIS=N,...", help="The chunks of a Zarr store's fields; -1 for a whole axis.")
+        str | None, Option(metavar="AXIS=N,...", help="The chunks of a Zarr store's fields. -1 is a whole axis.")
     ] = None,
-    jobs: Annotated[int | None, Option("-j", "--jobs", metavar="N", help="Threads. By default, one a core.")] = None,
+    jobs: Annotated[
+        int | None, Option("-j", "--jobs", metavar="N", help="The number of threads. By default, one for each core.")
+    ] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
     overwrite: Overwrite = False,
     skip_existing: Annotated[bool, Option("--skip-existing", help="Keep outputs that are up to date.")] = False,
@@ -117,7 +119,9 @@ def convert(
 
 @app.command()
 @flags.taking(flags.TARGET | flags.OPTIONS)
-def info(file: Annotated[Path | None, Argument(metavar="[FILE]")] = None, **given: Any) -> None:
+def info(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="The file to describe.")] = None, **given: Any
+) -> None:
     """Show what convert would do to each variable of a file, and why. With no file, show the CPUs and the GPU.
 
     \b
@@ -139,7 +143,7 @@ def weights(
     overwrite: Overwrite = False,
     **given: Any,
 ) -> None:
-    """Write an offline map, for ncremap -m or --weights. Its method must be linear, which bounded isn't.
+    """Write a map file, for ncremap -m or --weights. Its method must be linear, such as conservative or bilinear.
 
     \b
     Examples:
@@ -155,15 +159,17 @@ def weights(
 @app.command()
 @flags.taking(flags.TARGET | flags.FOR_PLOTS)
 def plot(
-    file: Annotated[Path, Argument(metavar="FILE")],
-    name: Annotated[str, Argument(metavar="VAR")],
-    output: Annotated[Path | None, Option("-o", "--output", metavar="PICTURE", help="By default, VAR.png.")] = None,
+    file: Annotated[Path, Argument(metavar="FILE", help="The file to read.")],
+    name: Annotated[str, Argument(metavar="VAR", help="The field to draw.")],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="PICTURE", help="The picture to write. By default, VAR.png.")
+    ] = None,
     isel: Annotated[
-        str | None, Option(metavar="AXIS=N,...", help="By default, the first time and the lowest level.")
+        str | None, Option(metavar="AXIS=N,...", help="What to draw. By default, the first time and the lowest level.")
     ] = None,
     cmap: Annotated[str | None, Option(metavar="NAME", help="One of Matplotlib's colour maps.")] = None,
-    vmin: Annotated[float | None, Option(help="The value at the start of the colours.")] = None,
-    vmax: Annotated[float | None, Option(help="The value at their end.")] = None,
+    vmin: Annotated[float | None, Option(help="The value at the bottom of the colour scale.")] = None,
+    vmax: Annotated[float | None, Option(help="The value at the top of the colour scale.")] = None,
     robust: Annotated[bool, Option("--robust", help="Let the colours span the 2nd to the 98th percentile.")] = False,
     coastlines: Annotated[bool, Option(help="Draw the Earth's coasts.")] = True,
     overwrite: Overwrite = False,

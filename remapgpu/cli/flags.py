@@ -96,7 +96,8 @@ TARGET = {
     "y": Flag(_LIST, "Target y, on a plane.", _numbers),
     "method": Flag(
         "METHOD|NAME=METHOD,...",
-        "auto (the default), bounded, spectral, bilinear, nearest, conservative or conservative_smooth.",
+        "One method, or one for each variable: auto (the default), bounded, spectral, bilinear, nearest, conservative "
+        "or conservative_smooth.",
         _method,
     ),
     "source": Flag("NAME|FILE", "The source grid, such as ne30pg2, where the coordinates don't settle it."),
@@ -106,24 +107,24 @@ OPTIONS = {
     "zonal_mean": Flag("", "Write means over bands of latitude, which --grid or --lat may give.", bool),
     "global_mean": Flag("", "Write means over the whole grid.", bool),
     "levels_only": Flag("", "Change only the levels, and keep the horizontal grid.", bool),
-    "weights": Flag("FILE", "An offline map file to apply, in place of our own weights."),
+    "weights": Flag("FILE", "A map file to apply. It brings its own target and method."),
     "vectors": Flag("EAST:NORTH,...|none", "The vector pairs. By default, known pairs are found.", _vectors),
     "fraction": Flag(
         "NAME|FIELD=NAME,...|none", "The fraction that weights fields. By default, a land model's landfrac.", _fraction
     ),
     "min_valid": Flag("SHARE", "The share of a target that must be valid: 0.5 by default, and 0 for means.", float),
-    "backend": Flag("NAME", "auto (the default), cpu or cuda."),
+    "backend": Flag("NAME", "Where to compute: auto (the default), cpu or cuda."),
     "plev": Flag(
         f"{_LIST}|SET|FILE",
-        "Target pressures, in Pa, or with units: 850hPa,500hPa; or plev19, plev8, plev39 or era5.",
+        "Target pressures, in Pa or with units, as in 850hPa,500hPa. The sets are plev8, plev19, plev39 and era5.",
         _levels,
     ),
-    "z": Flag(_LIST, "Target altitudes, in m, or with units: 2km.", _levels),
+    "z": Flag(_LIST, "Target altitudes, in m or with units, as in 2km.", _levels),
     "z_reference": Flag(_LIST, "Target terrain-following heights, in m.", _levels),
     "levels": Flag("FILE", "Go to this file's hybrid levels, with the source's surface pressure."),
     "pressure": Flag("NAME|FILE", "The variable that holds the source's pressure, or a file with that or PS."),
     "height": Flag("NAME|FILE", "The variable that holds the source's altitude, or a file with it."),
-    "vertical_method": Flag("NAME", "log (the default for pressure), linear (for heights) or cell."),
+    "vertical_method": Flag("NAME", "Between levels: log (the default for pressure), linear (for heights) or cell."),
     "extrapolate": Flag(
         "NAME|FIELD=NAME,...", "Outside the column: none (the default), nearest, linear or ecmwf.", _extrapolate
     ),

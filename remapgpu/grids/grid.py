@@ -19,7 +19,11 @@ _BYTES_A_POSITION = 28
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Grid:
-    """Small enough to travel with a Dask graph: tables are rebuilt where they are needed."""
+    """A model's own grid: a mesh of elements, and the nodes or cells in each of them.
+
+    Make one from a `mesh` and a `quadrature`, or with `Grid.from_name`. It serves as a source or as a target.
+    It is small enough to travel in a Dask graph, because its tables are rebuilt wherever they are needed.
+    """
 
     mesh: Mesh
     quadrature: Quadrature
@@ -36,7 +40,7 @@ class Grid:
 
     @classmethod
     def from_name(cls, name: str) -> "Grid":
-        """A cubed sphere in HOMME's order, such as "ne30pg2" or "ne30np4:equiangular"."""
+        """Make a cubed sphere in HOMME's order from a name such as `"ne30pg2"` or `"ne30np4:equiangular"`."""
         return cls(*names.one_grid(name))
 
     @property
@@ -57,6 +61,7 @@ class Grid:
 
     @property
     def name(self) -> str:
+        """The grid's name, such as `"ne30pg2:bilinear"`."""
         return self.mesh.name(self.quadrature.name)
 
     @cached_property

@@ -16,7 +16,11 @@ PREFIXES: dict[Kind, str] = {"gll": "np", "gauss": "gl", "cells": "pg"}
 
 @dataclass(frozen=True)
 class Quadrature:
-    """`count` Gauss-Lobatto-Legendre nodes, Gauss-Legendre nodes, or equal cells that hold means."""
+    """Where the values stand in each element, which has `count` of them along each side.
+
+    `kind` is `"gll"` for Gauss-Lobatto-Legendre nodes, `"gauss"` for Gauss-Legendre nodes, or `"cells"` for equal
+    cells that hold means.
+    """
 
     kind: Kind
     count: int

@@ -31,7 +31,11 @@ PANELS = np.array([(_X, _Y, _Z), (_Y, -_X, _Z), (-_X, -_Y, _Z), (-_Y, _X, _Z), (
 
 @dataclass(frozen=True)
 class CubedSphere(Mesh):
-    """`ne` x `ne` elements on each of six panels."""
+    """A mesh with `ne` x `ne` elements on each of a cube's six panels.
+
+    `spacing` places the elements' edges, and is `"equiangular"` or `"equidistant"`. `element_map` places the nodes
+    inside each element, and is `"bilinear"` or `"equiangular"`.
+    """
 
     ne: int
     element_map: ElementMap = "bilinear"

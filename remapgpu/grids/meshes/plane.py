@@ -10,7 +10,10 @@ from remapgpu.runtime import cache
 
 
 class Plane(Mesh):
-    """Elements between the edges `x` and `y`, x fastest. `periodic` names the axes that wrap, as in "xy"."""
+    """A flat mesh whose elements lie between the edges `x` and `y`, and are numbered along x first.
+
+    Without `y` it is an x-z slice. `periodic` names the axes that wrap round, as in `"xy"`.
+    """
 
     element_map = "linear"
     on_sphere = False

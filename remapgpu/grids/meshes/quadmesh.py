@@ -23,7 +23,11 @@ _SLACK = 1e-12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuadMesh(Mesh):
-    """Elements turn counter-clockwise as seen from outside. They need not cover the sphere."""
+    """Any mesh of convex quadrilaterals on the sphere. It need not cover the sphere.
+
+    `vertices` holds unit vectors, and `elements` holds the numbers of each element's four vertices. The corners go by
+    rows, not round the element: from a mesh file's counter-clockwise corners, take `[:, [0, 1, 3, 2]]`.
+    """
 
     vertices: np.ndarray
     """Unit vectors, shaped (vertex, 3)."""

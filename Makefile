@@ -7,7 +7,7 @@ WITH_CUDA := $(if $(CUDA),$(comma)$(CUDA))
 DEMO := .venv-demo$(CUDA)
 TEST := .venv$(CUDA)
 
-.PHONY: demo test lint notebooks benchmark
+.PHONY: demo test lint docs reference notebooks benchmark
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/remapgpu demo
@@ -21,6 +21,14 @@ lint: $(TEST)/ready
 	$(TEST)/bin/mypy
 	$(TEST)/bin/lint-imports --no-cache
 
+# Builds the manual as a site, in site/. A broken link is an error.
+docs: $(TEST)/ready
+	$(TEST)/bin/mkdocs build
+
+# Rewrites the reference's tables of names and flags, after a change to discover/models/ or to the command line.
+reference: $(TEST)/ready
+	$(TEST)/bin/python -m tools.reference_tables
+
 # Each notebook runs in its own folder, and is left as it is.
 notebooks: $(TEST)/ready
 	$(TEST)/bin/jupyter-execute notebooks/*.ipynb
@@ -29,7 +37,7 @@ benchmark: $(TEST)/ready
 	$(TEST)/bin/python -m tests.benchmarks $(NAMES)
 
 $(DEMO)/ready: EXTRAS = plot
-$(TEST)/ready: EXTRAS = test,lint,notebooks$(if $(CUDA),,$(comma)simulator)
+$(TEST)/ready: EXTRAS = test,lint,docs,notebooks$(if $(CUDA),,$(comma)simulator)
 $(DEMO)/ready $(TEST)/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)$(WITH_CUDA)]"

@@ -1,5 +1,3 @@
-import cloudpickle
-import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,46 +5,11 @@ import xarray as xr
 import remapgpu
 from remapgpu import RemapError
 from remapgpu.discover.variables import Variables
-from remapgpu.execute import blocks, pieces
 from remapgpu.formats.climacore.backend import ClimaCoreBackend
 from remapgpu.plan.options import Options
 from remapgpu.plan.planner import Request
-from remapgpu.steps.levels import LocateLevels
-from tests.support import ROOT, cube, noise, on_grid, shared_file
-
-PLEV = [20000.0, 85000.0, 50000.0]
-GRID = (6, 12)
-
-
-def history(ne=2, times=3):
-    """Fields that are linear in log p, or in z, so that every column has the same exact answer."""
-    grid = cube(ne)
-    edges = np.linspace(0.02, 1, 8)
-    hybi = xr.DataArray(np.clip(edges - 0.2, 0, 1) / 0.8, dims="ilev")
-    hyai = edges - hybi
-    hyam, hybm = (xr.DataArray((each.values[1:] + each.values[:-1]) / 2, dims="lev") for each in (hyai, hybi))
-    ps = xr.DataArray(1e5 + 900 * noise(times, grid.size), dims=("time", "ncol"), attrs={"units": "Pa"})
-    mid, interface = ((a * 1e5 + b * ps).transpose("time", ..., "ncol") for a, b in ((hyam, hybm), (hyai, hybi)))
-    data = on_grid(grid, PS=ps, hyam=hyam, hybm=hybm, hyai=hyai, hybi=hybi, P0=1e5)
-    data = data.assign(T=np.log(mid), FLUX=2 * np.log(interface), Z3=8000 * np.log(ps / mid) + 100)
-    data = data.assign(Q=3 * data["Z3"], PHIS=("ncol", np.full(grid.size, 100 * 9.80616)))
-    for name in ("T", "FLUX", "Z3", "Q"):
-        data[name] = (data[name].transpose("time", ..., "ncol").drop_attrs()).copy()
-    return data.assign_coords(lev=1000 * (hyam + hybm).values, ilev=1000 * edges)
-
-
-def pressures(data, a="hyam", b="hybm"):
-    return (data[a] * 1e5 + data[b] * data["PS"]).drop_attrs()
-
-
-def assert_exact(result, names=("T", "FLUX")):
-    for name in names:
-        exact = {"T": 1, "FLUX": 2}[name] * np.log(result["plev"])
-        np.testing.assert_allclose(result[name], exact.broadcast_like(result[name]), rtol=1e-13)
-
-
-def refusing_to_compute():
-    return dask.config.set(scheduler=lambda *args, **keywords: pytest.fail("A field was computed."))
+from tests.labeled.hybrid import GRID, PLEV, as_fields, assert_exact, history, pressures
+from tests.support import ROOT, cube, on_grid, shared_file
 
 
 def test_midpoints_and_interfaces_each_use_their_own_pressure():
@@ -64,10 +27,6 @@ def test_midpoints_and_interfaces_each_use_their_own_pressure():
 
 def in_hectopascals(variable):
     return (variable / 100).assign_attrs(units="hPa")
-
-
-def as_fields(data, mid="PMID", interface="PINT"):
-    return data.assign({mid: pressures(data), interface: pressures(data, "hyai", "hybi")})
 
 
 SPELLINGS = {
@@ -187,52 +146,6 @@ def test_flags_take_the_nearest_level_and_dtypes_come_through():
     np.testing.assert_allclose(result["SWAPPED"], result["T"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("decode", [True, False])
-def test_slabs_from_a_packed_file_search_each_column_once(tmp_path, monkeypatch, decode):
-    data = history().drop_vars("FLUX")
-    packing = {"dtype": "i4", "scale_factor": 1e-4, "_FillValue": -1}
-    data.to_netcdf(tmp_path / "h.nc", encoding={"PS": packing, "T": packing})
-    searches, locate = [], LocateLevels.compute
-    monkeypatch.setattr(LocateLevels, "compute", lambda *args: searches.append(1) or locate(*args))
-    monkeypatch.setattr(pieces, "_USUAL_BYTES", 1)
-    monkeypatch.setattr(pieces, "_ROWS_A_VECTOR", 1)
-    with xr.open_dataset(tmp_path / "h.nc", mask_and_scale=decode) as opened:
-        result = opened.remap.to_grid(GRID, plev=[*PLEV, 110000])
-        assert not opened["T"].variable._in_memory
-    assert len(searches) == data.sizes["time"]
-    result.to_netcdf(tmp_path / "out.nc")
-    expected = data.remap.to_grid(GRID, plev=[*PLEV, 110000])
-    xr.testing.assert_allclose(xr.load_dataset(tmp_path / "out.nc"), expected, rtol=1e-7, atol=1e-4)
-
-
-def test_blocks_are_cut_to_fit_the_cache(monkeypatch):
-    monkeypatch.setattr(blocks, "_BETWEEN_BYTES", 1)
-    assert_exact(history(times=12).remap.to_grid(GRID, plev=PLEV))
-
-
-@pytest.mark.parametrize("chunks", [{"time": 1}, {"time": 2, "lev": 3, "ncol": 50}])
-def test_dask_computes_nothing_and_shares_each_search(chunks):
-    data = history()
-    lazy = data.chunk(chunks).assign(lat=data["lat"], lon=data["lon"])
-    with refusing_to_compute():
-        result = lazy.remap.to_grid(GRID, plev=PLEV)
-    searches = [key for key in result[["T", "Q", "Z3"]].__dask_graph__() if str(key[0]).startswith("locate-")]
-    assert len(searches) == len(result.chunksizes["time"])
-    xr.testing.assert_allclose(result.compute(), data.remap.to_grid(GRID, plev=PLEV), rtol=1e-14)
-
-
-def test_only_the_pressure_is_lazy():
-    data = history()
-    result = data.assign(PS=data["PS"].chunk(time=1)).remap.to_grid(GRID, plev=PLEV)
-    assert result["T"].chunks is not None
-    assert_exact(result)
-
-
-def test_tasks_survive_pickling():
-    result = history().chunk(time=2).remap.to_grid(GRID, plev=PLEV)
-    assert_exact(cloudpickle.loads(cloudpickle.dumps(result)))
-
-
 def standard_atmosphere(ground, sea_level_temperature=288.0):
     """6.5 K/km all the way, for which ECMWF's series are all but exact."""
 
@@ -276,23 +189,6 @@ GEOCAT = [
 def test_ecmwf_under_high_hot_and_cold_ground_is_geocats(ground, sea_level_temperature, temperature, height):
     result = standard_atmosphere(ground, sea_level_temperature)[0].remap.to_grid(plev=102000, extrapolate="ecmwf")
     np.testing.assert_allclose([result["T"].item(), result["Z3"].item()], [temperature, height], rtol=1e-9)
-
-
-@pytest.mark.filterwarnings("ignore:invalid value encountered")
-@pytest.mark.parametrize("where", ["host", "device", "dask"])
-def test_cuda_keeps_the_intermediate_on_the_device(cupy, where, monkeypatch):
-    from remapgpu.engines.cuda import pipeline
-
-    data = history(ne=1, times=1)[["T", "PS", "PHIS", "hyam", "hybm", "lat", "lon"]]
-    keywords = {"plev": [50000, 105000], "extrapolate": "ecmwf", "method": "bilinear"}
-    expected, given = data.remap.to_grid((3, 6), **keywords), data.chunk() if where == "dask" else data
-    if where == "device":
-        given = data.assign({name: data[name].copy(data=cupy.asarray(data[name].values)) for name in ("T", "PS")})
-    downloads, download = [], pipeline.download
-    monkeypatch.setattr(pipeline, "download", lambda array, out: downloads.append(out.size) or download(array, out))
-    result = given.remap.to_grid((3, 6), backend="cuda", **keywords)["T"].compute(scheduler="sync").data
-    np.testing.assert_allclose(result.get() if where == "device" else result, expected["T"], rtol=1e-12)
-    assert downloads == ([] if where == "device" else [expected["T"].size])
 
 
 @pytest.mark.parametrize("given", [["850hPa", "500 mb"], xr.DataArray([850, 500], attrs={"units": "hPa"})])

@@ -6,7 +6,7 @@ import xarray as xr
 
 import remapgpu
 from remapgpu import RemapError
-from tests.labeled.test_levels import GRID, PLEV, as_fields, assert_exact, history, pressures
+from tests.labeled.hybrid import GRID, PLEV, as_fields, assert_exact, history, pressures
 
 SHUFFLED = {"lev": [4, 0, 6, 2, 2, 5, 1, 3], "ilev": [4, 5, 6, 7, 0, 1, 2, 3]}
 

@@ -20,16 +20,18 @@ from remapgpu.plan.vertical import borrowing
 
 
 def remapped(data: Labeled, keywords: Mapping[str, Any], to_points: bool) -> Labeled:
+    """Plan a call, and carry it out."""
     plan, variables = planned(datasets.variables_of(data), keywords, to_points)
     return datasets.run(plan, data, variables).result
 
 
 def explained(data: xr.Dataset | xr.DataArray, keywords: Mapping[str, Any], to_points: bool) -> Explanation:
+    """Plan a call, and describe the plan."""
     return explain.explain(*planned(datasets.variables_of(data), keywords, to_points))
 
 
 def grids_in(data: xr.Dataset | xr.DataArray) -> Explanation:
-    """For a repr, which should tell of a fault and not raise it."""
+    """The grids that the accessor's repr shows. If none is found, the repr says why, and doesn't raise."""
     try:
         return Explanation(tuple(explain.grids(sources.find(datasets.variables_of(data)))))
     except RemapError as error:
@@ -60,6 +62,7 @@ def planned(variables: Variables, keywords: Mapping[str, Any], to_points: bool) 
 
 
 def _chosen(variables: Variables, names: str | Iterable[Hashable] | None) -> frozenset[Hashable] | None:
+    """The variables that `vars=` names, once each is known to exist. None stands for all of them."""
     if names is None:
         return None
     if variables.is_lone:

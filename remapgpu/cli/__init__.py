@@ -46,10 +46,10 @@ def run(arguments: list[str]) -> None:
 
 @cache
 def _warn_once(message: str) -> None:
-    """Every slab of every file would repeat it, with a line of our source."""
+    """Print each warning once. Python would repeat it for every slab of every file, with a line of our source."""
     print(f"remapgpu: warning: {one_line(message)}", file=sys.stderr)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
-    """Leave as Ctrl-C does, through the code that removes partial files."""
+    """On SIGTERM, leave as Ctrl-C does, through the code that removes partial files."""
     sys.exit(128 + number)

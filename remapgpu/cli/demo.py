@@ -49,7 +49,7 @@ def _total_rain(data: xr.Dataset) -> float:
 
 
 def _check_ours(path: Path) -> None:
-    """The demo replaces its own files, and no others. Each says near its start what made it."""
+    """Refuse to replace a file that the demo didn't write. Each of its own says near its start what made it."""
     if path.exists():
         with path.open("rb") as file:
             head = file.read(4096)

@@ -42,7 +42,7 @@ def _numbers(text: str) -> Any:
 
 
 def _levels(text: str) -> Any:
-    """The library itself reads levels with units, the name of a set, and a file."""
+    """Parse a list or a range of levels. Levels with units, a set's name and a file are left to the library."""
     if re.fullmatch(r"[\d\s.,:eE+-]*", text):
         return _numbers(text)
     return names(text) if "," in text and not Path(text).expanduser().is_file() else text
@@ -171,7 +171,7 @@ def keywords(given: dict[str, str | None]) -> dict[str, Any]:
 
 
 def in_flags(message: str) -> str:
-    """A message of the library's, with the keywords that it names spelt as flags."""
+    """Respell the keywords in one of the library's messages as flags."""
     keyword = rf"(?<![\w/(-])({'|'.join(TARGET | OPTIONS)})=(?!\.\.|\()(?P<value>(?=['\w]))?"
     return re.sub(
         keyword,

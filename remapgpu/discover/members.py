@@ -51,7 +51,7 @@ def _membership(variables: Variables, kind: Members, cells: Horizontal) -> Membe
 
 
 def _check_places(variables: Variables, kind: Members, places: tuple[str, ...], cells: Horizontal) -> None:
-    """Selecting or reordering the cells leaves the members pointing at others."""
+    """Refuse members that no longer point at their own cells, as after the cells were selected or reordered."""
 
     def some(name: str) -> np.ndarray:
         variable = variables.read(name)

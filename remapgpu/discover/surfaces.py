@@ -9,7 +9,7 @@ from remapgpu.discover.variables import Variables
 
 
 def land_sources(variables: Variables, horizontals: tuple[Horizontal, ...]) -> list[Horizontal]:
-    """Those on which the fields are per unit of land. An atmosphere's are per unit of the whole cell."""
+    """The sources on which fields are per unit of land. An atmosphere's fields are per unit of the whole cell."""
     by_axis = [each for each in horizontals if any(is_axis(dim, Axis.LAND_HISTORY) for dim in each.dims)]
     # A land model that runs on a lat-lon grid, or whose axis was renamed, is known by what only it writes.
     has_marks = variables.with_role(Role.LAND_MODEL_MASK) or any(

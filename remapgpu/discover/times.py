@@ -96,7 +96,10 @@ def _of_datetimes(values: np.ndarray, calendar: str) -> np.ndarray:
 
 
 def _midnights(months: np.ndarray, days: np.ndarray, calendar: str) -> np.ndarray:
-    """`months` count from January of the year 0. The library is asked once for each day that occurs."""
+    """The time at which each of these days begins, or NaN if the calendar lacks it.
+
+    `months` count from January of the year 0. The library is asked once for each day that occurs.
+    """
     dates, which = np.unique(32 * months + days, return_inverse=True)
     starts = np.full(len(dates), np.nan)
     for n, date in enumerate(dates.tolist()):

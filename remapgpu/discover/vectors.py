@@ -84,7 +84,10 @@ def _direction(variable: Description) -> str | None:
 
 
 def _are_alike(east: Description, north: Description) -> bool:
-    """Turning mixes the two, so any units that both state must be the same, however they are spelt."""
+    """True if two components have the same axes and, where both state units, the same units however they are spelt.
+
+    Turning a vector mixes its two components, so they must be alike.
+    """
     units = set()
     for each in east, north:
         text = each.text("units").lower().replace("pa", "n/m2")
@@ -94,7 +97,7 @@ def _are_alike(east: Description, north: Description) -> bool:
 
 
 def _is_linear(variable: Description) -> bool:
-    """True if it turns with its axes. EAM's U10 is a speed, and a maximum in time is no component."""
+    """True if a variable can be a vector's component. EAM's U10 can't, being a speed, and nor can a maximum in time."""
     # EAMxx calls every standard name "MISSING".
     meaning = variable.text("standard_name").removeprefix("MISSING") or variable.text("long_name")
     is_speed = re.fullmatch(r"(10 ?m )?wind[ _]speed.*", meaning.lower())

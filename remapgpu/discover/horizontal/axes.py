@@ -42,7 +42,10 @@ class Horizontal:
 
 
 def without_coordinates(variables: Variables, dims: Dims, source: Source, order: tuple[str, ...] = ()) -> Horizontal:
-    """Columns without lat and lon are placed by position, so numbers that show them reordered are an error."""
+    """Put a source on axes that have no lat and lon, trusting the columns to be in the source's order.
+
+    If the axes' own numbers show that the columns were reordered, that is an error.
+    """
     if any(dim in variables for dim in dims) and label_order(variables, dims) != order:
         raise GridError(
             f"The numbers along {', '.join(map(repr, dims))} suggest that the columns aren't in the source's "
@@ -81,7 +84,7 @@ def label_order(variables: Variables, dims: Dims) -> tuple[str, ...]:
 
 
 def describing(variables: Variables, coordinates: tuple[Hashable, ...], dims: Dims) -> frozenset[Hashable]:
-    """The `coordinates`, and whatever else is about the grid on `dims` and not about a field."""
+    """The names of the variables that describe the grid on `dims`: its coordinates, bounds and areas."""
     bounds = [variables[name].text("bounds") for name in coordinates]
     # area_d goes with lat_d or ncol_d, but area_burned is a field.
     matching_areas = {re.sub("^[^_]*", "area", str(name).lower()) for name in (*coordinates, *dims)}

@@ -10,7 +10,7 @@ from remapgpu.discover.variables import Variables
 
 
 def on_domains(variables: Variables, domains: Sequence[Horizontal]) -> list[Horizontal]:
-    """Each bundle lies on the domain of the component that its name gives. Equal sizes alone prove nothing."""
+    """Put each bundle on the domain of the component that its name gives. Equal sizes alone prove nothing."""
     taken = {dim for domain in domains for dim in domain.dims}
     by_component = {conventions.bundle_component(domain.dims[-1]): domain for domain in domains}
     found = {}
@@ -30,5 +30,5 @@ def on_domains(variables: Variables, domains: Sequence[Horizontal]) -> list[Hori
 
 
 def _in_bundle_of(dim: Hashable, side: Hashable) -> Hashable:
-    """With a2x_ny and doma_nx, this is a2x_nx."""
+    """The name of a domain's axis `side` in the bundle of `dim`. For a2x_ny and doma_nx, this is a2x_nx."""
     return f"{str(dim).rpartition('_')[0]}_{str(side).rpartition('_')[2]}"

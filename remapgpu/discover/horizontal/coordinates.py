@@ -55,7 +55,10 @@ def on_sphere(variables: Variables) -> list[CoordinateNames]:
 def _most_named(
     variables: Variables, likeliest: CoordinateNames, stated: dict[Hashable, CoordinateNames]
 ) -> CoordinateNames:
-    """Where staggered points share their axes, the fields say which are theirs. Any that have bounds come first."""
+    """Of the staggered coordinates that share some axes, the pair that most fields name as their own.
+
+    A pair that has bounds wins over any that has none.
+    """
     dims = set(variables[likeliest[0]].dims)
     votes = Counter(names for names in stated.values() if set(variables[names[0]].dims) == dims)
     if votes.keys() <= {likeliest}:
@@ -72,7 +75,10 @@ def _angles_and_bounds(variables: Variables) -> set[Hashable]:
 
 
 def main_on_sphere(variables: Variables) -> CoordinateNames:
-    """The largest set or, of staggered ones that are nearly as large, the one that holds most. There may be none."""
+    """The names of the main latitude and longitude, or nothing if there are none.
+
+    They are the largest pair. Among staggered pairs of nearly one size, bounds decide, and then the number of fields.
+    """
     sets = on_sphere(variables)
     sizes = [math.prod(variables[names[0]].shape) for names in sets]
 
@@ -101,7 +107,10 @@ def stated_by_fields(variables: Variables) -> dict[Hashable, CoordinateNames]:
 
 
 def places_cells(variables: Variables, name: Hashable) -> bool:
-    """False for a field that happens to hold latitudes or longitudes. MOM6 marks its geolat by the name alone."""
+    """True if a variable gives the cells' positions, and isn't just a field that holds latitudes or longitudes.
+
+    MOM6 marks its geolat and geolon by their names alone.
+    """
     if variables[name].text("remap_method"):
         return False
     return (
@@ -168,5 +177,5 @@ def _repeats(chunk: Array, first: Array, axis: int) -> np.ndarray:
 
 
 def _same(values: Array, first: Array) -> bool:
-    """A missing coordinate is the same as another missing one."""
+    """True if the coordinates are equal. Two missing values count as equal."""
     return bool(((values == first) | ((values != values) & (first != first))).all())

@@ -82,7 +82,10 @@ def _with_coordinates(variables: Variables, sets: list[CoordinateNames], stated:
 def _by_coordinates(
     variables: Variables, sets: list[CoordinateNames], hints: list[GridHint]
 ) -> list[Horizontal] | GridError:
-    """The `hints` must account for one set of coordinates. The others may be on its mesh, or on their own."""
+    """The source at each set of coordinates or, if none is recognised, the error that says why.
+
+    The `hints` must account for one set. The others may lie on that set's mesh, or on meshes of their own.
+    """
     verdicts = {names: _first_that_fits(variables, names, hints or [None]) for names in sets}
     found = [each for each in verdicts.values() if isinstance(each, Horizontal)]
     if not found:
@@ -104,7 +107,7 @@ def _by_coordinates(
 def _first_that_fits(
     variables: Variables, names: CoordinateNames, hints: Sequence[GridHint | None]
 ) -> Horizontal | GridError:
-    """The source at these coordinates or, if no hint leads to one, why the first doesn't."""
+    """The source at these coordinates. If no hint leads to one, the error that the first hint gave."""
     misfits = []
     for hint in hints:
         try:
@@ -177,7 +180,10 @@ def _fitting_axes(among: list[Description], sizes: dict[Hashable, int], hint: Gr
 
 
 def _on_same_mesh(variables: Variables, dim: Hashable, main: Horizontal) -> Horizontal:
-    """A second grid without coordinates. It has the main one's elements, if their order is known."""
+    """The source along a second axis that has no coordinates.
+
+    It takes the main grid's elements, as long as their order is known.
+    """
     first, size = main.source, variables.sizes[dim]
     if not isinstance(first, Grid) or first.columns is not None:
         cause = f"The order of its elements can't be told from {first!r}."

@@ -15,7 +15,10 @@ _MOST_NAMES = 20
 
 
 def find(variables: Variables, horizontals: Sequence[Horizontal]) -> dict[Hashable, Dims]:
-    """Each such field, with those of its axes that look horizontal. Stations, tracks and profiles aren't among them."""
+    """The fields for which no source was found, each with those of its axes that look horizontal.
+
+    Stations, tracks and profiles aren't among them.
+    """
     if not horizontals[0].dims:
         return {}
     known = {dim for each in horizontals for dim in each.dims}
@@ -46,7 +49,7 @@ def fields_along(
 
 
 def long_axes(variables: Variables) -> set[Hashable]:
-    """Every axis that could hold a grid's columns, for want of any sign that it doesn't."""
+    """The axes that are long enough to hold a grid's columns, and aren't known to be anything else."""
     sizes = variables.sizes
     return {dim for dim in sizes if sizes[dim] >= FEWEST_COLUMNS and _is_free(variables, dim)}
 
@@ -64,7 +67,7 @@ def _is_free(variables: Variables, dim: Hashable) -> bool:
 
 
 def _horizontal_axes(variables: Variables, source_sizes: set[int], known: set[Hashable]) -> set[Hashable]:
-    """Those that look so by their names, by coordinates of their own, or by being as long as a source."""
+    """The axes that look horizontal by their names, by having coordinates, or by being as long as a source."""
     sizes = variables.sizes
     kinds = Axis.COLUMN, Axis.MODEL_COLUMN, Axis.GRID_SIDE, Axis.OTHER_HORIZONTAL
     found = {dim for dim in sizes if sizes[dim] > 1 and is_axis(dim, *kinds)}

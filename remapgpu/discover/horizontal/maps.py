@@ -20,7 +20,10 @@ from remapgpu.weights.offline import LooseColumns, MapSource
 
 
 def find(variables: Variables, source: MapSource) -> tuple[Horizontal, ...]:
-    """The data needs no coordinates, but any that it has on the map's axes must be the map's."""
+    """Find the axes that a map's source lies along.
+
+    The data needs no coordinates, but any that it has on the map's axes must be the map's.
+    """
     misfits = []
     for located in _located(variables, source.size):
         for each in _in_either_order(located, source.shape):
@@ -65,7 +68,7 @@ def under_bare_weights(found: Sequence[Horizontal], weights: BareWeights, target
 
 
 def _located(variables: Variables, size: int | None = None) -> Iterator[Horizontal]:
-    """Each set of the data's coordinates, or each with `size` columns."""
+    """A source of loose points for each set of the data's coordinates, or for each set with `size` columns."""
     for names in coordinates.on_sphere(variables):
         located = coordinates.without_repeats([variables.read(name) for name in names])
         if size in (None, located[0].size):
@@ -78,7 +81,10 @@ def _located(variables: Variables, size: int | None = None) -> Iterator[Horizont
 
 
 def _in_either_order(located: Horizontal, shape: tuple[int, ...]) -> list[Horizontal]:
-    """A map may run along either of the data's two axes first. The order that has the map's `shape` is likelier."""
+    """The same columns, with their two axes in both orders, since a map may run along either first.
+
+    The order that has the map's `shape` is likelier, and comes first.
+    """
     if len(located.dims) != 2 or 1 in located.shape:
         return [located]
     lat, lon = (each.reshape(located.shape).T.ravel() for each in located.source.coordinates())

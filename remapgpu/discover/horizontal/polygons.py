@@ -69,7 +69,7 @@ def staggered_fields(variables: Variables) -> dict[Hashable, str]:
 
 
 def placed(variables: Variables, known: Horizontal) -> Horizontal:
-    """Where a mesh that is known already lies in some data. Coordinates, where it has any, decide the order."""
+    """Find where a known mesh lies in some data. If the data has coordinates, they decide the order of the cells."""
     mesh = known.source
     assert isinstance(mesh, Polygons | LatLon)
     own = None

@@ -49,7 +49,10 @@ def find(variables: Variables) -> list[Horizontal]:
 
 
 def main_lines(variables: Variables) -> tuple[Line, Line] | None:
-    """The likeliest latitude and longitude, if they are such axes. They may be spread over both, as by `meshgrid`."""
+    """The likeliest latitude and longitude as the two axes of a lat-lon grid, or None if they aren't that.
+
+    Each may be repeated along the other's axis, as `meshgrid` leaves them.
+    """
     lats, lons = coordinates.named(variables, Role.LATITUDE), coordinates.named(variables, Role.LONGITUDE)
     if not (lats and lons):
         return None
@@ -70,7 +73,7 @@ def main_lines(variables: Variables) -> tuple[Line, Line] | None:
 
 
 def overruling(variables: Variables) -> CoordinateNames:
-    """The cells' true latitude and longitude, if the likeliest are axes that are only nominal, as MOM6's are."""
+    """The names of the cells' true latitude and longitude, where the grid's axes are only nominal, as MOM6's are."""
     nominal = [name for role in (Role.LATITUDE, Role.LONGITUDE) for name in coordinates.named(variables, role)[:1]]
     if [len(variables[name].dims) for name in nominal] != [1, 1]:
         return ()
@@ -126,7 +129,7 @@ def line(variables: Variables, name: Hashable) -> Line:
 
 
 def in_degrees(angle: xr.Variable, parent: xr.Variable | None = None) -> np.ndarray:
-    """Bounds have the units of their `parent`."""
+    """The values of an angle in degrees. For bounds, pass their coordinate as `parent`, whose units they have."""
     units = str((angle if parent is None else parent).attrs.get("units")).lower()
     return np.degrees(host_values(angle)) if units.startswith("rad") else host_values(angle)
 

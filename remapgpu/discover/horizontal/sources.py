@@ -74,7 +74,7 @@ def are_described(variables: Variables) -> bool:
 
 
 def of_cells(source: LatLon | Polygons) -> Horizontal:
-    """On the axes that data on it usually has."""
+    """Put a lat-lon grid or a mesh on the axes that data on it usually has."""
     dims = ("lat", "lon") if isinstance(source, LatLon) else ("y", "x") if len(source.shape) == 2 else ("ncol",)
     return Horizontal(dims, source.shape, source, poles=pole_meridians(*source.coordinates()))
 
@@ -84,7 +84,10 @@ def _is_of_cells(horizontal: Horizontal) -> bool:
 
 
 def _on_own_mesh(variables: Variables, faces: Horizontal) -> tuple[Horizontal, ...]:
-    """A UGRID mesh of quadrilaterals is a grid of elements, and may have fields on its nodes as well as its faces."""
+    """The sources of data that carries its own mesh.
+
+    A UGRID mesh of quadrilaterals is a grid of elements, and may have fields on its nodes as well as its faces.
+    """
     found = [faces]
     if isinstance(faces.source, Polygons) and (grid := faces.source.as_elements()):
         found = [replace(faces, source=grid)]
@@ -107,7 +110,10 @@ def _placed(variables: Variables, known: list[Horizontal], others: list[Stated])
 
 
 def _same_axes(found: Horizontal, known: list[Horizontal]) -> Horizontal:
-    """The known grid's bounds serve for data that has lost its own, as a DataArray does."""
+    """Replace the lat-lon grid that was found by the known one with the same axes, or raise if there is none.
+
+    The known grid's bounds then serve for data that has lost its own, as a DataArray does.
+    """
     for each in known:
         if each.shape == found.shape and isinstance(each.source, LatLon) and isinstance(found.source, LatLon):
             ours, theirs = each.source.cells, found.source.cells

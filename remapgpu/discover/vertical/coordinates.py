@@ -122,7 +122,7 @@ class Vertical:
 
     @cached_property
     def describing(self) -> frozenset[Hashable]:
-        """What is about the old levels, and so has no place in the result."""
+        """The names of the variables that describe the old levels, and so have no place in the result."""
         variables = self._variables
         roles = Role.HYBRID_COEFFICIENT, Role.HYBRID_BOUNDS, Role.REFERENCE_PRESSURE, Role.REFERENCE_HEIGHT
         names = {*variables.with_role(*roles), *self.axes}
@@ -138,7 +138,7 @@ class Vertical:
         return frozenset(names.intersection(variables))
 
     def coordinates_for(self, dims: Dims) -> list[VerticalCoordinate]:
-        """Those that lie over the same columns as a field on `dims` does."""
+        """The vertical coordinates that lie over the same columns as a field on `dims` does."""
         return [each for each in self.coordinates if self.lie_within(each.terms, (*dims, each.dim))]
 
     def surface(self, role: Role, dims: Dims) -> Term | None:
@@ -168,7 +168,10 @@ class Vertical:
         return all(map(self._variables.is_time, used.difference(dims)))
 
     def _is_doubtful(self, coordinate: VerticalCoordinate) -> bool:
-        """Beside hybrid coefficients, an axis's own pressures are only nominal, and a bare "p" may be anything."""
+        """True for a pressure that should give way to hybrid coefficients, if the data has those.
+
+        An axis's own pressures are then only nominal, and a bare "p" may be anything.
+        """
         name = coordinate.field.name
         return name != self._named and (
             name == coordinate.dim or Role.DOUBTFUL_PRESSURE in conventions.roles_by_name(name)
@@ -217,7 +220,7 @@ class Vertical:
         return None if found is None else self.term(found, Quantity.HEIGHT)
 
     def _level_axes_of(self, name: Hashable) -> list[Hashable]:
-        """Where no axis is named as levels are, any that is neither time nor horizontal will do."""
+        """A variable's level axes. If none is named like one, any axis that is neither time nor horizontal will do."""
         variables = self._variables
         axes = [dim for dim in variables[name].dims if dim in self._declared_axes]
         if axes or (name != self._named and self._declared_axes):
@@ -251,7 +254,7 @@ class Vertical:
                         yield VerticalCoordinate(dim, surface, Term(pair[1]), offset, unit, is_dry)
 
     def hybrid_offset(self, dim: Hashable, surface: Term) -> tuple[Term, Term]:
-        """The coefficient a, and P0. That is 1 where the coefficient is a pressure itself."""
+        """The hybrid coefficient a and the pressure P0. Where a is itself a pressure, 1 stands in for P0."""
         a, formula = self.coefficient_names(dim)[0], self._formula(dim)
         units = stated(self._variables[a].text("units"))
         if units and factor(units, Quantity.PRESSURE):

@@ -63,7 +63,7 @@ def places_among(interfaces: Coefficients, levels: Coefficients) -> np.ndarray |
 
 
 def _up_from_ground(midpoints: np.ndarray, ground: float) -> np.ndarray:
-    """CAM puts each midpoint halfway between its interfaces."""
+    """Rebuild the interfaces from the ground up, since CAM puts each midpoint halfway between two of them."""
     faces = [ground]
     for midpoint in midpoints[::-1]:
         faces.append(2 * midpoint - faces[-1])

@@ -40,7 +40,10 @@ class LevelOrder:
         return bool(len(mine) and (mine[-1] - mine[0]) * (theirs[-1] - theirs[0]) < 0)
 
     def encloses(self, centres: "LevelOrder") -> bool:
-        """True if these, being one more, may be the faces of `centres`. Two selections can be a level apart."""
+        """True if these levels, of which there is one more, may be the faces round `centres`.
+
+        They may not be, if the two axes were selected a level apart.
+        """
         faces, inner = map(np.sort, self._comparable(centres))
         return not ((inner < faces[:-1]).any() or (inner > faces[1:]).any())
 
@@ -52,12 +55,18 @@ class LevelOrder:
 
 
 def _nominal(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Where `a` is a pressure, giving it too little weight leaves the order as it is."""
+    """A number for each hybrid level that grows with its pressure, to sort the levels by.
+
+    If `a` is a pressure in hPa it gets too little weight here, which leaves the order as it is.
+    """
     return b + (a if a.max(initial=0) <= 1 else a / 1e5)
 
 
 def _if_telling(key: np.ndarray, rival: np.ndarray | None = None) -> np.ndarray | None:
-    """Models leave labels unwritten, and differences of files make them zero."""
+    """`key` if it can put the levels in order, and otherwise None.
+
+    It may not, because models leave labels unwritten, and differences of files make them zero.
+    """
     least = 2 if rival is None else len(set(rival))
     return key if np.isfinite(key).all() and not is_missing(key).any() and len(set(key)) >= least else None
 

@@ -37,7 +37,7 @@ class LabeledBands(LabeledTarget):
         return cells | ({"area": described("area", self.dims, self._areas())} if self.target.on_sphere else {})
 
     def _areas(self) -> np.ndarray:
-        """What each mean stands for."""
+        """The area that each mean stands for, which is what the source covers of its band."""
         source, bands = self.part, self.target.cells
         if source is None or bands is None:
             return self.target.areas()
@@ -110,7 +110,7 @@ def _leaves_out_longitudes(rows: Rectilinear, source: Source) -> bool:
 
 
 def without_a_mean(variables: Variables, fields: Iterable[Hashable]) -> list[Hashable]:
-    """Other whole numbers have one: that of a mask is a share of the area."""
+    """The fields that can't be averaged: text, dates and flags. A mask can be, and its mean is a share of the area."""
     return [
         key
         for key in fields

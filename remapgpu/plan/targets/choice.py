@@ -39,7 +39,10 @@ _ROUND_STEPS = (30, 15, 10, 5, 3, 2, 1.5, 1, 0.75, 0.5, 0.4, 0.25, 0.2, 0.125, 0
 
 
 def grid_target(source: Source, grid: Any = None, others: Sequence[Source] = (), **axes: Any) -> LabeledTarget:
-    """`others` are the data's further sources, which the default target must hold too."""
+    """The target of `to_grid`, from its first argument or from axes that were given as keywords.
+
+    `others` are the data's further sources, which the default target must hold too.
+    """
     axes, cure = keywords.given_axes(source, axes)
     if grid is not None and axes:
         raise RemapError(f"The target is given twice. Pass either a grid, or {cure}.")
@@ -53,7 +56,7 @@ def grid_target(source: Source, grid: Any = None, others: Sequence[Source] = (),
 
 
 def read(grid: Any) -> LabeledTarget:
-    """A target that doesn't depend on the source."""
+    """The target that a resolution, a name, a grid, a file or a Dataset gives. None of these depends on the source."""
     if isinstance(grid, xr.Dataset | xr.DataArray):
         return _of_dataset(grid)
     if isinstance(grid, Grid | Polygons | LatLon):
@@ -109,7 +112,7 @@ def _of_file(path: Path) -> LabeledTarget:
 
 
 def _default(source: Source, others: Sequence[Source]) -> targets.Rectilinear:
-    """The source's own resolution, over the globe or the box that holds every region."""
+    """The default target: the source's own resolution, over the globe or over the box that holds every region."""
     if isinstance(source, LatLon):
         raise GridError(
             f"The data is already on a lat-lon grid, of {source.shape[0]} x {source.shape[1]}. To put it on another, "

@@ -19,7 +19,10 @@ KEYWORDS = ("lat", "lon", "x", "y")
 
 
 def on_axes(lat: Any, lon: Any, lat_bounds: Any = None, lon_bounds: Any = None) -> targets.Rectilinear:
-    """Edges that aren't given are midpoints or, on Gaussian latitudes, those that give the quadrature's weights."""
+    """The lat-lon target on these axes.
+
+    Edges that aren't given are midpoints or, on Gaussian latitudes, those that give the quadrature's weights.
+    """
     target = targets.rectilinear(lat, lon, lat_bounds, lon_bounds)
     if lat_bounds is None and (exact := gaussian.bounds_if_gaussian(target.lat)) is not None:
         return replace(target, lat_bounds=exact)
@@ -49,7 +52,10 @@ def point_target(source: Source, **axes: Any) -> LabeledTarget:
 
 
 def given_axes(source: Source, keywords: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """All of the source's target keywords or none of them, and their names for a message."""
+    """The coordinates that were given as keywords, and the keywords that this source takes, spelt for a message.
+
+    Either all of the source's keywords must be given, or none.
+    """
     mesh = source.mesh if isinstance(source, Grid) else None
     wanted = tuple(mesh.axes) if isinstance(mesh, Plane) else ("lat", "lon")
     given = {name: value for name, value in keywords.items() if value is not None}
@@ -77,7 +83,7 @@ def _point_dims(shape: tuple[int, ...], like: xr.DataArray | None, axes: dict[st
 
 
 def plane_axes(source: Grid, plane: Plane, grid: Any) -> dict[str, Any]:
-    """Another Dataset's axes, or the centres of equal cells that fill the domain."""
+    """The axes of a target on a plane: another Dataset's, or the centres of equal cells that fill the domain."""
     dims = plane.axes[::-1]
     if isinstance(grid, xr.Dataset | xr.DataArray) and all(name in grid.coords for name in dims):
         return {name: grid[name].values for name in dims}

@@ -47,7 +47,7 @@ class LabeledTarget:
 
     @property
     def nbytes(self) -> int:
-        """For the cache."""
+        """The memory that the labels take, which the cache counts."""
         return sum(each.nbytes for each in (*self.labels.values(), *self.own_cells.values()))
 
     def areas(self) -> np.ndarray | None:
@@ -58,7 +58,7 @@ class LabeledTarget:
         return None if (areas := self.areas()) is None else described("area", self.dims, areas)
 
     def without_doubtful_cells(self) -> "LabeledTarget":
-        """A few far-apart latitudes or longitudes are sections, and become points."""
+        """This target or, if it is only a few far-apart latitudes or longitudes, the same positions as points."""
         if isinstance(self.target, Rectilinear) and self.target.looks_like_sections:
             return replace(self, target=Rectilinear(self.target.lat, self.target.lon, None, None))
         return self
@@ -79,7 +79,7 @@ class LabeledTarget:
 
     @property
     def name(self) -> str:
-        """As an output's attributes give it, such as "ne30pg2:bilinear" or "180x360"."""
+        """The target's name in an output's attributes, such as "ne30pg2:bilinear" or "180x360"."""
         return str(self) if isinstance(self.target, NativeTarget | Healpix) else "x".join(map(str, self.target.shape))
 
     def __str__(self) -> str:
@@ -93,7 +93,7 @@ class LabeledTarget:
 
 
 def _as_token_part(values: np.ndarray) -> object:
-    """An array of Python objects holds only their addresses."""
+    """Values in a form that can be hashed by content. An array of Python objects holds only their addresses."""
     return values if values.dtype.kind in "biufcmMSU" else values.tolist()
 
 

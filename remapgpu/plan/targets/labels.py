@@ -33,7 +33,7 @@ def on_lat_and_lon(target: Rectilinear, names: Pair = _USUAL, dims: Pair = _USUA
 
 
 def on_columns(target: Target, dims: tuple[Hashable, ...] = (), names: Pair = _USUAL) -> LabeledTarget:
-    """Latitude and longitude, or on a plane y and x, share the target's axes."""
+    """Label a target whose latitude and longitude, or on a plane y and x, lie along the same axes."""
     dims = dims or (("y", "x") if len(target.shape) == 2 else ("ncol",))
     north, east = target.coordinates()
     if not target.on_sphere:
@@ -57,7 +57,7 @@ def of_grid(grid: Grid | Polygons | LatLon) -> LabeledTarget:
 
 
 def on_healpix(target: Healpix, dim: Hashable = "cell", mapping: Hashable = "crs") -> LabeledTarget:
-    """As the CF conventions describe it from version 1.13. Older readers know only the last two attributes."""
+    """Label HEALPix as the CF conventions do from version 1.13. Older readers know only the last two attributes."""
     scheme = "nested" if target.nested else "ring"
     attributes = {
         "grid_mapping_name": "healpix",

@@ -50,7 +50,10 @@ def _like(variables: Variables) -> LabeledTarget:
 
 
 def _current_bounds(lat: Line, lon: Line) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """In place of bounds that thinning or coarsening has left behind, the edges that the grid has as a source."""
+    """The bounds to use for each axis of a lat-lon target.
+
+    Where thinning or coarsening has left them stale, they are the edges that the grid would have as a source.
+    """
     stale_lat, stale_lon = are_plainly_stale(lat.values, lat.bounds), are_plainly_stale(lon.values, lon.bounds)
     if stale_lat != stale_lon and len((lat if stale_lat else lon).values) <= FEW_VALUES:
         # A few narrow bands across an ordinary axis were chosen on purpose.
@@ -62,7 +65,7 @@ def _current_bounds(lat: Line, lon: Line) -> tuple[np.ndarray | None, np.ndarray
 
 
 def _with_single_value(variables: Variables) -> tuple[Line, Line] | None:
-    """Selecting one latitude or one longitude leaves it without an axis."""
+    """The two axes of a target in which one latitude or one longitude was selected, and so became a scalar."""
     names = [coordinates.named(variables, role)[:1] for role in (Role.LATITUDE, Role.LONGITUDE)]
     if not all(names) or sum(len(variables[name].dims) for (name,) in names) > 1:
         return None
@@ -88,7 +91,7 @@ def _healpix(variables: Variables) -> LabeledTarget | None:
 
 
 def _without_cells(variables: Variables) -> LabeledTarget:
-    """A curvilinear grid that has no bounds takes the values at its points."""
+    """The target for a curvilinear grid that has no bounds, which takes the values at its points."""
     names = coordinates.main_on_sphere(variables)
     located = coordinates.without_repeats([variables.read(name) for name in names])
     if located[0].ndim != 2:
@@ -115,7 +118,10 @@ def _on(variables: Variables, found: Horizontal) -> LabeledTarget:
 
 
 def _without_gaps(area: xr.Variable, solid_angles: np.ndarray | None) -> xr.Variable:
-    """A land model gives no area to the ocean's cells, though a result may have values there."""
+    """Fill the gaps in a target's `area` from the areas of its cells.
+
+    A land model gives no area to the ocean's cells, though a result may have values there.
+    """
     is_known = area.values > 0
     if solid_angles is None or is_known.all():
         return area
@@ -127,7 +133,10 @@ def _without_gaps(area: xr.Variable, solid_angles: np.ndarray | None) -> xr.Vari
 
 
 def _with_own_labels(variables: Variables, labeled: LabeledTarget) -> LabeledTarget:
-    """xarray drops a coordinate from a difference unless both sides have the very same values."""
+    """Give a target the very coordinates of the Dataset that it came from.
+
+    xarray drops a coordinate from a difference unless both sides have the very same values.
+    """
     dims = labeled.dims
 
     def own(name: Hashable) -> xr.Variable:

@@ -31,7 +31,10 @@ def scalar_time(variables: Variables) -> Hashable | None:
 
 
 def timing(own_times: xr.Variable, name: Hashable, fields: list[Hashable], variables: Variables) -> Timing:
-    """`name` is the data's time, which is an axis or a scalar, and `fields` are those that depend on it."""
+    """Put the points' times and the data's time steps on one clock.
+
+    `name` is the data's time, which is an axis or a scalar, and `fields` are those that depend on it.
+    """
     stated = variables.read(name)
     clock = xr.Variable(stated.dims, host_values(stated), stated.attrs)
     if times.has_epoch(clock) and own_times.dtype.kind in "fiu" and not times.has_epoch(own_times):
@@ -74,7 +77,10 @@ def timing(own_times: xr.Variable, name: Hashable, fields: list[Hashable], varia
 
 
 def _check_all_are_means(fields: list[Hashable], means: list[Hashable], variables: Variables) -> None:
-    """The surface pressure comes along with any field on hybrid levels, so it can't be asked to stay behind."""
+    """Refuse to sample time means and instantaneous fields together.
+
+    The surface pressure is let through, because it comes along with any field on hybrid levels.
+    """
     for key in fields:
         if key not in means and not variables.has_role(key, Role.SURFACE_PRESSURE):
             raise RemapError(

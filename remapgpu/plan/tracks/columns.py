@@ -73,7 +73,7 @@ def is_named_as_level(name: Hashable) -> bool:
 
 
 def as_level(kind: str, name: Hashable, column: xr.Variable) -> xr.Variable:
-    """With the units that its name gives, as in pressure_hPa."""
+    """A column of levels, with the units that its name gives, as in pressure_hPa."""
     column = packing.decoded(column).to_base_variable().copy(deep=False)
     if str(name).lower() == kind or units.stated(column.attrs.get("units")):
         return column
@@ -110,7 +110,7 @@ def is_fill(name: str, given: Any) -> np.ndarray:
 
 
 def without_fills(kind: str, given: xr.DataArray) -> xr.DataArray:
-    """With NaN for the levels that can't be real."""
+    """The points' levels, with NaN for those that can't be real."""
     if given.dtype.kind not in "fiu":
         return given
     values = given.values.astype("f8")

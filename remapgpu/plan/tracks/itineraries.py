@@ -50,7 +50,10 @@ class Itinerary:
 def visits(
     whole: Leg, is_known: np.ndarray, point_times: np.ndarray | None = None, step_times: np.ndarray | None = None
 ) -> Visits:
-    """The points that aren't known are left out. The others' times must lie within those of the steps."""
+    """Work out which points must be sampled at each time step.
+
+    The points that aren't known are left out. The others' times must lie within those of the steps.
+    """
     points = np.flatnonzero(is_known)
     earlier, later, weights = (
         np.zeros(len(is_known), np.int64),

@@ -85,7 +85,7 @@ def split(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Track | None]:
 
 
 def _without_overruled(position: Any, keywords: Mapping[str, Any]) -> Any:
-    """A keyword wins over the points' coordinate of the same name."""
+    """A position, without those of its time and level coordinates that a keyword of the same name overrules."""
     if not isinstance(position, xr.DataArray):
         return position
     return position.drop_vars(
@@ -142,7 +142,10 @@ class _Column(NamedTuple):
 
 
 def _own_columns(table: columns.Columns, dims: set[Hashable], keywords: Mapping[str, Any]) -> dict[str, _Column]:
-    """The times and levels that no keyword gives. With one fixed position, as a sonde may have, any axis will do."""
+    """The table's columns of times and levels, except for those that a keyword gives.
+
+    With one fixed position, as a sonde may have, they may lie along any axis.
+    """
     along = {name: each for name, each in table.items() if (dims.intersection(each.dims) if dims else each.dims)}
     own = {}
     if "time" not in keywords and (time := columns.own_time(along)) is not None:
@@ -157,7 +160,7 @@ def _own_columns(table: columns.Columns, dims: set[Hashable], keywords: Mapping[
 
 
 def _broadcast(given: Mapping[str, Any]) -> dict[str, xr.DataArray]:
-    """On the same axes. Plain values lie along those of the others, or along "point"."""
+    """Put the points' values on the same axes. Plain values lie along those of the others, or along "point"."""
     dims = next((each.dims for each in given.values() if isinstance(each, xr.DataArray) and each.dims), None)
     arrays = []
     try:
@@ -182,7 +185,10 @@ def _objects(array: xr.DataArray) -> Iterable[object]:
 
 
 def _from_table(table: xr.Dataset, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The positions, with the table's labels, times and levels as their coordinates. Its measurements stay behind."""
+    """Turn a table into keywords for its positions, which carry its labels, times and levels as coordinates.
+
+    Its measurements stay behind.
+    """
     for keyword in keywords.keys() & set(KEYWORDS):
         raise RemapError(f"The points are given twice, by a table and by {keyword}=. Pass one of them.")
     variables = Variables.of(table)

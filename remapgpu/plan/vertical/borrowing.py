@@ -58,13 +58,16 @@ def borrow(variables: Variables, keywords: Mapping[str, Any]) -> Borrowed:
 
 
 def only_read(borrowed: Mapping[Hashable, xr.Variable], keywords: Mapping[str, Any]) -> frozenset[Hashable]:
-    """Those that the result isn't to hold. Fields on hybrid levels can't do without their surface pressure."""
+    """The borrowed variables that are read, but that the result isn't to hold.
+
+    A result on hybrid levels keeps the surface pressure, since its fields can't be placed without it.
+    """
     kept = Variables(borrowed).with_role(Role.SURFACE_PRESSURE) if keywords.get("levels") is not None else []
     return frozenset(borrowed).difference(kept)
 
 
 def _check_none_is_ignored(variables: Variables, other: xr.Dataset, found: list[Hashable], keyword: str) -> None:
-    """The data's own pressure or height would win over the one that was passed, so the two must be the same."""
+    """Refuse a pressure or a height that differs from the data's own, which would otherwise silently win."""
     lender = Variables.of(other)
     offered = [name for name in lender.with_role(*_CHANGING) if lender.has_role(name, *_ROLES[keyword])]
     offered = [name for name in offered if name not in other.dims]
@@ -94,7 +97,7 @@ def _opened(keyword: str, path: Path) -> xr.Dataset:
 
 
 def _one_array(variables: Variables, keywords: Mapping[str, Any], keyword: str, given: xr.DataArray) -> Borrowed:
-    """A pressure without levels is that of the surface."""
+    """Borrow a pressure or a height that was given as a DataArray. A pressure without levels is the surface's."""
     name = f"<the {keyword}>"
     array = _matched(variables, given.to_dataset(name=name), [name], keyword).variables[name]
     if array.attrs.get("units") == "1":

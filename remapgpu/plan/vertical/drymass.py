@@ -30,7 +30,7 @@ class Rebuilt:
         return f"rebuilt on dry-mass levels from {', '.join(str(term.name) for term in self.terms)}"
 
     def derivation(self, axis: int, stride: int) -> MoistPressure:
-        """For every `stride`th level."""
+        """The step that rebuilds the pressure on every `stride`th level."""
         a = self.interfaces.a * drymass.REFERENCE_PRESSURE
         return MoistPressure(axis, a, self.interfaces.b, self.layers, self.places[::stride], self.surface_is_dry)
 
@@ -53,7 +53,7 @@ class Estimated:
 
 
 def plan(variables: Variables, vertical: Vertical, coordinate: VerticalCoordinate, dims: Dims) -> Rebuilt | Estimated:
-    """For a dry-mass `coordinate` under a field on `dims`."""
+    """Say how to get the true pressure of a dry-mass `coordinate` under a field on `dims`, or what is lacking."""
     vapours = _water(variables, vertical, Role.WATER_VAPOUR, dims)
     if not vapours:
         return Estimated("Q in kg/kg or g/kg")
@@ -88,7 +88,10 @@ def _water(variables: Variables, vertical: Vertical, role: Role, dims: Dims) -> 
 
 
 def _coefficients(variables: Variables, vertical: Vertical, dim: Hashable) -> Coefficients | None:
-    """In the order in which the steps see the levels. Joining files may have repeated them along time."""
+    """The hybrid coefficients along `dim`, in the order in which the steps see the levels.
+
+    Joining files may have repeated them along time, so only the first set is taken.
+    """
     if not (names := vertical.coefficient_names(dim)):
         return None
     sorter = vertical.orders[dim].sorter

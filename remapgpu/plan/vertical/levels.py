@@ -104,7 +104,10 @@ def _is_plain_numbers(given: ArrayLike) -> bool:
 
 
 def _in_si_units(name: str, given: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """From numbers, text such as "850hPa", or an array with units; and which of them had no units."""
+    """Levels in Pa or m, and for each whether it came without units.
+
+    They may be given as numbers, as text such as "850hPa", or as an array that has units.
+    """
     common = getattr(given, "units", None)
     if isinstance(given, range):
         memory.require(len(given) * _BYTES_A_LISTED_LEVEL, f"A list of {len(given):,} levels", "Choose fewer.")

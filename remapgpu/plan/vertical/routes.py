@@ -229,7 +229,7 @@ class LevelPlanner:
         return outer.size == inner.size + 1 and outer.encloses(inner)
 
     def _method(self, name: Hashable, dim: Hashable, found: Candidates) -> str:
-        """The cell rule is for centres: faces themselves are linear."""
+        """The vertical method for one field. "cell" applies only to centres, so a field on faces is linear."""
         method = self._options.vertical_method or ("log" if self._levels.are_pressures else "linear")
         if method != "cell" or found.faces:
             return method

@@ -108,7 +108,10 @@ def hybrid_levels(given: Template) -> Hybrid:
 
 
 def _along(variables: Variables, name: Hashable, dims: tuple[Hashable, ...]) -> xr.Variable:
-    """Without the time that joining files adds, and without attributes that name what stays behind."""
+    """A copy of a variable that lies along `dims` alone.
+
+    It loses the time axis that joining files adds, and any attributes that name variables that stay behind.
+    """
     variable = variables.read(name)
     values = variable.isel({dim: 0 for dim in variable.dims if dim not in dims}).values
     return xr.Variable(dims, values, {k: v for k, v in variable.attrs.items() if k in ("long_name", "units")})

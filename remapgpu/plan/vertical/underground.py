@@ -28,7 +28,10 @@ class Needs(NamedTuple):
 
 
 def find(variables: Variables, vertical: Vertical, key: Hashable) -> Needs | None:
-    """None for any field but a temperature or a height. Such a field just holds its lowest value."""
+    """What ECMWF's formulas need for a temperature or a height.
+
+    Any other field gives None, since it just holds its lowest value.
+    """
     is_temperature, dims = variables.has_role(key, Role.TEMPERATURE), variables[key].dims
     if not (is_temperature or variables.has_role(key, Role.ALTITUDE, Role.GEOPOTENTIAL_ON_LEVELS)):
         return None

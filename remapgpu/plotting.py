@@ -106,7 +106,7 @@ def _new_axes(drawing: dict[str, Any]) -> "Axes":
     size, aspect = drawing.pop("size", None), drawing.pop("aspect", 2)
     inches = drawing.pop("figsize", (size * aspect, size) if size else _FIGURE_INCHES)
     subplot = {"projection": drawing.pop("projection", None)} | drawing.pop("subplot_kws", {})
-    return (figure or pyplot.figure(figsize=inches, layout="constrained")).add_subplot(**subplot)
+    return (figure or pyplot.figure(figsize=inches, layout="compressed")).add_subplot(**subplot)
 
 
 def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
@@ -130,7 +130,7 @@ def _draw(field: Any, source: Source, ax: Any, drawing: dict[str, Any]) -> Any:
     if coastlines:
         _add_coastlines(ax)
     if hasattr(ax, "coastlines"):
-        ax.gridlines(draw_labels=["left", "bottom"], linewidth=0.3, color="0.4", alpha=0.5)
+        _add_graticule(ax)
     else:
         ax.set_aspect("equal")
         ax.xaxis.set_major_formatter(lambda value, _: _degrees((value + 180) % 360 - 180, "WE"))
@@ -158,6 +158,14 @@ def _add_coastlines(ax: Any) -> None:
         lines = [line + np.array([turn, 0]) for turn in (-360, 0, 360) for line in earth.coastlines()]
         transform = ax.transData
     ax.add_collection(LineCollection(lines, colors="0.15", linewidths=0.5, transform=transform), autolim=False)
+
+
+def _add_graticule(ax: Any) -> None:
+    from cartopy import crs
+
+    # Round a curved outline, cartopy's labels collide or land inside the map.
+    is_rectangle = isinstance(ax.projection, crs.PlateCarree | crs.Mercator)
+    ax.gridlines(draw_labels=["left", "bottom"] if is_rectangle else False, linewidth=0.3, color="0.4", alpha=0.5)
 
 
 def _with_plain_text(field: xr.DataArray) -> xr.DataArray:

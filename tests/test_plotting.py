@@ -88,3 +88,12 @@ def test_panels_take_a_projection_and_the_axes_may_be_named():
     crs, data = pytest.importorskip("cartopy.crs"), remapgpu.sample_dataset(ne=4)
     panels = data.remap.plot("TS", col="time", grid=10, projection=crs.Robinson(), x="lon", y="lat")
     assert all(isinstance(each.projection, crs.Robinson) for each in panels.axs.flat)
+
+
+@pytest.mark.parametrize(("projection", "is_labelled"), [("PlateCarree", True), ("LambertConformal", False)])
+def test_only_a_rectangular_projection_has_its_graticule_labelled(projection, is_labelled):
+    crs = pytest.importorskip("cartopy.crs")
+    region = {"lat": np.arange(30, 60, 5), "lon": np.arange(-120, -70, 5), "coastlines": False}
+    ax = exact_field(cube(4)).remap.plot(projection=getattr(crs, projection)(), **region).axes
+    (graticule,) = ax.artists
+    assert graticule.left_labels == is_labelled

@@ -25,7 +25,7 @@ def draw(file: Path, name: str, output: Path | None, isel: str, overwrite: bool,
     from matplotlib.figure import Figure
 
     output = output or Path(re.sub(r"[^\w.-]", "_", name) + ".png")
-    figure = Figure(figsize=(10, 4.6), dpi=120, layout="constrained")
+    figure = Figure(figsize=(10, 4.6), dpi=120, layout="compressed")
     if (kind := output.suffix[1:].lower()) not in figure.canvas.get_supported_filetypes():
         raise RemapError(f"{output} isn't named as a picture is. End it in .png, .pdf or .svg.")
     if output.exists() and (not overwrite or output.samefile(file)):

@@ -5,7 +5,7 @@ after either is the figure that the example draws. `pycon` blocks are doctests.
 
     python -m tests.manual [PAGE...]
 
-redraws the pictures of the tutorial and the recipes, and rewrites any output that has changed.
+redraws the pictures of the tutorial, the recipes and the notebooks, and rewrites any output that has changed.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ import re
 import shlex
 import sys
 import tempfile
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from tests.support import ROOT, has_gpu
 
 # These make their own data, so they start in an empty folder, and their commands run in turn with their Python.
 GUIDES = [*ROOT.glob("docs/tutorial.md"), *sorted(ROOT.glob("docs/recipes/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 SHELLS = "sh", "bash"
 NEEDS_GPU = re.compile(r"""cupy|backend(="|='| )cuda""")
 NEEDS_CLUSTER = re.compile(r"dask_cuda|dask_jobqueue|tcp://|--scheduler|scheduler_file")
@@ -108,15 +110,33 @@ def run_command(line):
     assert caught.value.code == 0, line
 
 
+def with_palette(png):
+    """The same picture in about a third of the bytes."""
+    picture, smaller = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1).save(smaller, "png", optimize=True)
+    return smaller.getvalue()
+
+
 def save_picture(path):
-    """With a palette, which takes a third of the bytes."""
     drawn = io.BytesIO()
-    pyplot.gcf().savefig(drawn, dpi=90, bbox_inches="tight")
-    picture = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    picture.save(path, optimize=True)
+    pyplot.gcf().savefig(drawn, dpi=100, bbox_inches="tight")
+    path.write_bytes(with_palette(drawn.getvalue()))
 
 
-def refresh(page):
+def refresh_notebook(path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=path.parent, record_timing=False, coalesce_streams=True)
+    for data in (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])):
+        if "image/png" in data:
+            data["image/png"] = b64encode(with_palette(b64decode(data["image/png"]))).decode()
+    notebook.metadata.language_info = {"name": "python"}
+    nbformat.write(notebook, path)
+
+
+def refresh_page(page):
     names, changed = {"__name__": "__main__"}, []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for example in examples(page):
@@ -136,5 +156,8 @@ def refresh(page):
 
 if __name__ == "__main__":
     matplotlib.use("agg")
-    for guide in [Path(name).resolve() for name in sys.argv[1:]] or GUIDES:
-        refresh(guide)
+    for path in [Path(name).resolve() for name in sys.argv[1:]] or GUIDES + NOTEBOOKS:
+        if path.suffix == ".ipynb":
+            refresh_notebook(path)
+        else:
+            refresh_page(path)

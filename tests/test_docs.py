@@ -16,11 +16,10 @@ from remapgpu import accessor, remapper
 from remapgpu.batch import run as batch
 from remapgpu.grids import Grid, Plane, Quadrature
 from remapgpu.sample import clima, e3sm, observations, smooth
-from tests.manual import GUIDES, SHELLS, commands_in, examples, parse, run_command, runs_here
+from tests.manual import GUIDES, NOTEBOOKS, SHELLS, commands_in, examples, parse, run_command, runs_here
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 CHECKPOINT = Path("tests/data/climacore/checkpoint_topo_deep.hdf5")
 DOCSTRINGS = [
     docstring

@@ -57,5 +57,6 @@ nav:
       - ClimaCore: reference/climacore.md
       - Troubleshooting: reference/troubleshooting.md
       - Glossary: reference/glossary.md
-  - Performance: performance.md
-  - Design: design.md
+  - About:
+      - Performance: performance.md
+      - Design: design.md

@@ -99,13 +99,13 @@ class RemapAccessor(Generic[Labeled]):
         pressure, height : str, DataArray, Dataset or path, optional
             The source's pressure or height, where it isn't found by itself. Give the name of its variable, its values,
             or a Dataset or a file that holds what the data lacks. A `Remapper` takes only a name.
-        vertical_method : {"log", "linear", "cell"}, optional
+        vertical_method : str, optional
             How to interpolate between levels. The default is `"log"` for pressures and `"linear"` for heights.
             `"cell"` is ClimaCore's rule.
-        extrapolate : {"none", "nearest", "linear", "ecmwf"} or dict, optional
-            What a new level gets if it is below or above the source's levels, for all variables or as a dict by
-            variable. The default is NaN or, with `levels`, the nearest value. `"ecmwf"` carries temperature and
-            geopotential height below the ground by ECMWF's formulas.
+        extrapolate : str or dict, optional
+            What a new level gets if it is below or above the source's levels: `"none"` for NaN, `"nearest"`, `"linear"`
+            or `"ecmwf"`, or a dict of them by variable. The default is NaN or, with `levels`, the nearest value.
+            `"ecmwf"` carries temperature and geopotential height below the ground by ECMWF's formulas.
         source : str, path, Dataset or Grid, optional
             The source grid, where the coordinates don't settle it: a name such as `"ne30pg2"`, a mesh file, or other
             output on the same grid.

@@ -82,7 +82,7 @@ def texts_in_the_package():
 
 @pytest.mark.parametrize("quotation", QUOTATIONS, ids=lambda quotation: quotation[:40])
 def test_quoted_messages_still_exist(quotation):
-    pattern = re.compile(".+".join(map(re.escape, quotation.split("…"))))
+    pattern = re.compile(".+".join(map(re.escape, quotation.removeprefix("… ").split("…"))))
     assert any(map(pattern.search, texts_in_the_package()))
 
 

@@ -79,8 +79,9 @@ def convert(
         The only fields to write.
     exclude : str or list of str, optional
         Variables to leave out.
-    format : {"netcdf4", "netcdf4-classic", "classic", "64bit-offset", "64bit-data"}, optional
-        The kind of netCDF to write. By default it is the input's.
+    format : str, optional
+        The kind of netCDF to write: `"netcdf4"`, `"netcdf4-classic"`, `"classic"`, `"64bit-offset"` or `"64bit-data"`.
+        By default it is the input's.
     deflate : int, optional
         The level of compression, from 0 for none to 9. By default it is the input's.
     significant_digits : int, optional

@@ -39,7 +39,20 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Coming from another tool: coming-from.md
+  - Recipes:
+      - All recipes: recipes/index.md
+      - recipes/cmip.md
+      - recipes/land-totals.md
+      - recipes/era5.md
+      - recipes/two-runs.md
+      - recipes/nudging.md
+      - recipes/zonal-means.md
+      - recipes/stations-and-flights.md
+      - recipes/healpix-zarr.md
+      - recipes/kilometre-scale.md
+      - recipes/clima.md
   - Reference:
       - Python API: reference/api.md
       - Command line: reference/command-line.md

@@ -4,9 +4,10 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -128,20 +129,37 @@ class Converter:
             group, piece = item
             if self._stopping.is_set():
                 raise CancelledError
-            self._reserve(piece.nbytes)
-            try:
-                with threads.limit(self._jobs if alone else max(self._jobs // (count * self._unfinished), 1)):
-                    group.run(piece, sinks)
-            finally:
-                self._reserve(-piece.nbytes)
+            n_threads = self._jobs if alone else max(self._jobs // (count * self._unfinished), 1)
+            with self._reserved(piece.nbytes), threads.limit(n_threads):
+                group.run(piece, sinks)
             self._on_progress(path, piece.nbytes / total)
 
+        def on_part(piece: Piece, share: float) -> None:
+            if self._stopping.is_set():
+                raise CancelledError
+            self._on_progress(path, share * piece.nbytes / total)
+
+        for group, piece in work:
+            if piece.large:
+                # Its parts take all the threads and all the room, so no other piece runs beside it.
+                with self._reserved(memory.total_bytes() // 4), threads.limit(self._jobs):
+                    on_part(piece, 0)
+                    group.run(replace(piece, on_part=partial(on_part, piece)), sinks)
+        work = [(group, piece) for group, piece in work if not piece.large]
         if work and (grid := work[0][0].plan.horizontals[0].source.token) not in self._seen:
             # The first slab on a grid builds the weights. Give it every thread, since the others would only wait.
             self._seen.add(grid)
             run(work[0], alone=True)
             work = work[1:]
         threads.share(run, work, self._pool, self._jobs)
+
+    @contextmanager
+    def _reserved(self, size: int) -> Iterator[None]:
+        self._reserve(size)
+        try:
+            yield
+        finally:
+            self._reserve(-size)
 
     def _reserve(self, size: int) -> None:
         """Where slabs can't be made small, fewer run at once."""

@@ -101,15 +101,13 @@ class Stencils(NamedTuple):
 
     @classmethod
     def of(cls, weights: Weights) -> "Stencils":
-        widths = np.diff(weights.starts)
-        used = np.zeros(len(widths), bool)
-        used[weights.stencil] = True
-        touched = min(int(widths[used].sum()), weights.n_source)
+        widths, pattern = np.diff(weights.starts), weights.pattern()
+        touched = min(int(widths[weights.used_stencils()].sum()), weights.n_source)
         return cls(
-            int(widths[0]) if widths.min() == widths.max() else 0,
+            pattern.width,
             int(widths.max()),
             len(weights.values) / weights.n_target,
-            weights.n_target / int(used.sum()),
+            pattern.sharing,
             touched / weights.n_target,
         )
 

@@ -9,6 +9,7 @@ from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import Array, as_array, is_on_device
 from remapgpu.engines.choice import Engine
 from remapgpu.execute import pieces, tracks
+from remapgpu.execute.large import reading
 from remapgpu.execute.pieces import Cuts, SlabRunner
 from remapgpu.plan.model import Plan, Task
 from remapgpu.plan.operands import Operand
@@ -49,6 +50,9 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
     for task in in_slabs:
         results[task] = [dispatch.allocate(task.outputs[0].shape, dtype, np.empty(0)) for dtype in task.dtypes]
     for piece in pieces.pieces([pieces.cut(task, list(task.free_sizes)) for task in in_slabs]):
+        if piece.large:
+            reading.run_into(results, piece, variables, engine, plan.min_valid)
+            continue
         runner = SlabRunner(read, piece.cuts, engine, plan.min_valid)
         for batch in piece.batches:
             outs = {task: tuple(each[task.result_slab(piece.cuts) or ...] for each in results[task]) for task in batch}

@@ -3,19 +3,21 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
 from remapgpu.engines import choice
-from remapgpu.engines.arrays import Array, as_array
+from remapgpu.engines.arrays import Array
 from remapgpu.execute import pieces, tracks
-from remapgpu.execute.pieces import Cuts, CutTask, Piece, SlabRunner
+from remapgpu.execute.large import reading
+from remapgpu.execute.pieces import CutTask, Piece, SlabRunner, slab_of
 from remapgpu.formats.netcdf.encoding import Encoding
 from remapgpu.formats.netcdf.model import Slab, Stored, Write
 from remapgpu.plan.model import Output, Plan, Task
-from remapgpu.plan.operands import Operand, aligned
+from remapgpu.plan.operands import aligned
 from remapgpu.runtime.slabs import slab_shape
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 64 << 10, 4 << 20
@@ -25,12 +27,12 @@ class FileJob:
     """The fields of one group of a file."""
 
     def __init__(self, plan: Plan, inputs: Mapping[Hashable, Stored], significant_digits: int | None) -> None:
-        self._plan, self._inputs = plan, inputs
+        self._plan, self._inputs, self._read = plan, inputs, partial(pieces.read_stored, inputs)
         # Winds go last: the allocator keeps much of what they use, which would add to the others' peak.
         self._cut_tasks = [self._cut(task) for task in sorted(plan.tasks, key=lambda task: len(task.fields))]
         self._encodings = {name: self._encoding(output, significant_digits) for name, output in plan.outputs.items()}
         lengths = {
-            output.name: {} if plan.itinerary else each.lengths
+            output.name: {} if plan.itinerary else self._slab_lengths(each)
             for each in self._cut_tasks
             for output in each.task.outputs
         }
@@ -57,13 +59,27 @@ class FileJob:
         if self._plan.itinerary:
             self._follow_track(piece, writer_of)
             return
+
+        def write(task: Task, patch: Slab, arrays: Sequence[Array]) -> None:
+            cuts = {**piece.cuts, **dict(zip(self._plan.target.dims, patch, strict=False))}
+            for output, array in zip(task.outputs, arrays, strict=True):
+                if encoding := self._encodings.get(output.name):
+                    values = encoding.raw(aligned(array, task.result_dims, output.dims))
+                    writer_of(str(output.name))(slab_of(output, cuts), values)
+
+        if piece.large:
+            reading.run(piece, self._inputs, engine, self._plan.min_valid, write)
+            return
         runner = SlabRunner(self._read, piece.cuts, engine, self._plan.min_valid)
         for batch in piece.batches:
             for task, arrays in runner.run(batch):
-                for output, array in zip(task.outputs, arrays, strict=True):
-                    if encoding := self._encodings.get(output.name):
-                        values = encoding.raw(aligned(array, task.result_dims, output.dims))
-                        writer_of(str(output.name))(_slab(output, piece.cuts), values)
+                write(task, (), arrays)
+
+    def _slab_lengths(self, cut: CutTask) -> dict[Hashable, int]:
+        """Of what is written at once, on the result's axes that are cut."""
+        return cut.lengths | (
+            dict(zip(self._plan.target.dims, cut.large.patch_shape, strict=True)) if cut.large else {}
+        )
 
     def _follow_track(self, piece: Piece, writer_of: Callable[[str], Write]) -> None:
         """The results are no larger than the points, so each is written whole."""
@@ -71,17 +87,7 @@ class FileJob:
         for task, arrays in tracks.run(self._plan, piece.batches[0], self._read, engine).items():
             for name, array in zip((each.name for each in task.outputs), arrays, strict=True):
                 if encoding := self._encodings.get(name):
-                    writer_of(str(name))(_slab(self._plan.outputs[name], {}), encoding.raw(array))
-
-    def _read(self, operand: Operand, cuts: Cuts) -> Array:
-        if operand.name is None:
-            return as_array(operand.prepared({}).data)
-        stored = self._inputs[operand.name]
-        assert stored.read is not None
-        raw = stored.read(_slab(stored, cuts))
-        if not (operand.decodes or operand.selections):
-            return raw
-        return operand.prepared({operand.name: xr.Variable(stored.dims, raw, stored.attrs)}).values
+                    writer_of(str(name))(slab_of(self._plan.outputs[name], {}), encoding.raw(array))
 
     def _cut(self, task: Task, output_chunks: Mapping[str, tuple[int, ...]] | None = None) -> CutTask:
         """Only axes before the first whole one are cut: any other slab would be scattered through the file."""
@@ -118,10 +124,6 @@ class FileJob:
             chunks=_chunk_shape(output, slab_lengths, chunk_size),
             user_type=source.user_type if encoding.dtype == source.dtype else None,
         )
-
-
-def _slab(variable: Stored | Output, cuts: Cuts) -> Slab:
-    return tuple(cuts.get(dim, slice(0, length)) for dim, length in zip(variable.dims, variable.shape, strict=True))
 
 
 def _chunk_shape(output: Output, slab_lengths: Mapping[Hashable, int], most_values: int) -> tuple[int, ...]:

@@ -3,9 +3,11 @@
 A recipe is one small key of the graph. As an argument, it would be copied into every task.
 """
 
+import copy
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import dask
@@ -17,10 +19,12 @@ from dask.utils import parse_bytes
 from remapgpu.engines import choice, dispatch
 from remapgpu.engines.arrays import Array, as_array, device_of, is_on_device, module_of, to_host
 from remapgpu.execute import blocks, pieces, track_graph
+from remapgpu.execute.large import cutting
+from remapgpu.execute.large import graph as large_graph
 from remapgpu.formats.netcdf import truncation
 from remapgpu.grids import targets
 from remapgpu.plan.model import Plan, Task
-from remapgpu.plan.operands import Auxiliary, Derived, Operand, aligned
+from remapgpu.plan.operands import COLUMNS, Auxiliary, Derived, Operand, aligned
 from remapgpu.runtime import cache, threads, upstream
 from remapgpu.runtime.slabs import slab_shape
 from remapgpu.steps.model import Derivation, Steps
@@ -88,9 +92,29 @@ class _Graph:
         self._chunk_bytes = parse_bytes(dask.config.get("array.chunk-size"))
         self._recipes: dict[str, da.Array] = {}
         self._shared: dict[Hashable, da.Array] = {}
+        self._sources: dict[Operand, da.Array] = {}
+        self._gather: large_graph.Gather | None = None
 
     def results(self, task: Task) -> list[da.Array]:
-        chunks, steps, target_shape = self._chunks(task), task.steps, task.recipe.target.shape
+        own = self._own_chunks(task)
+        free = {dim: own.get(dim, (size,)) for dim, size in task.free_sizes.items()}
+        # Columns that are in one chunk already are the user's to keep.
+        is_in_chunks = any(len(own.get(dim, ())) > 1 for dim in task.horizontal.dims)
+        if is_in_chunks and (cut := cutting.cut_chunks(task, {dim: max(each) for dim, each in free.items()})):
+            splitter = cutting.Splitter([task], cut, self._plan.min_valid)
+            return large_graph.results(splitter, partial(self._on_columns, free))
+        return self._remapped(task, self._chunks(task, own, free))
+
+    def _on_columns(
+        self, chunks: Chunks, gather: large_graph.Gather, ready: Mapping[Auxiliary, da.Array]
+    ) -> large_graph.Layers:
+        graph = copy.copy(self)
+        graph._gather = gather
+        graph._shared = {_key(wanted, chunks): array for wanted, array in ready.items()}
+        return large_graph.Layers(partial(graph._remapped, chunks=chunks), partial(graph._array, chunks=chunks))
+
+    def _remapped(self, task: Task, chunks: Chunks) -> list[da.Array]:
+        steps, target_shape = task.steps, task.recipe.target.shape
         inputs = [*task.fields, *(each for step in task.auxiliaries for each in step)]
         arrays = [aligned(self._array(each, chunks), each.dims, task.dims) for each in inputs]
         function = _Remap(
@@ -135,14 +159,16 @@ class _Graph:
         return self._recipes[name]
 
     def _array(self, wanted: Auxiliary, chunks: Chunks) -> da.Array:
-        own = {dim: chunks[dim] for dim in wanted.dims if dim in chunks}
-        if (key := (wanted, *own.items())) not in self._shared:
+        if (key := _key(wanted, chunks)) not in self._shared:
+            own = {dim: chunks[dim] for dim in wanted.dims if dim in chunks}
             self._shared[key] = (
                 self._operand(wanted, own) if isinstance(wanted, Operand) else self._derived(wanted, own)
             )
         return self._shared[key]
 
     def _operand(self, operand: Operand, chunks: Chunks) -> da.Array:
+        if self._gather and COLUMNS in operand.dims:
+            return self._some_columns(operand, chunks, self._gather)
         variable = operand.prepared(self._variables)
         wanted = tuple(chunks.get(dim, (size,)) for dim, size in zip(variable.dims, variable.shape, strict=True))
         if not upstream.is_chunked(variable):
@@ -150,6 +176,18 @@ class _Graph:
             variable = variable if variable.ndim else variable.compute()
             variable = variable.to_base_variable().chunk(dict(zip(variable.dims, wanted, strict=True)))
         return operand.arranged(variable.data if variable.data.chunks == wanted else variable.data.rechunk(wanted))
+
+    def _some_columns(self, operand: Operand, chunks: Chunks, gather: large_graph.Gather) -> da.Array:
+        """The chunks of the other axes are changed only once the columns are few."""
+        if operand not in self._sources:
+            variable = operand.prepared(self._variables).to_base_variable()
+            if not upstream.is_chunked(variable):
+                variable = variable.chunk(
+                    {dim: "auto" if dim in operand.horizontal.dims else chunks.get(dim, -1) for dim in variable.dims}
+                )
+            self._sources[operand] = variable.data
+        array = gather(self._sources[operand], operand.dims.index(COLUMNS))
+        return operand.arranged(array.rechunk(tuple(chunks.get(dim, -1) for dim in operand.dims)))
 
     def _derived(self, derived: Derived, chunks: Chunks) -> da.Array:
         arrays = [aligned(self._array(each, chunks), each.dims, derived.dims) for each in derived.inputs]
@@ -170,11 +208,13 @@ class _Graph:
             meta=np.empty((0,) * len(indices)),
         )
 
-    def _chunks(self, task: Task) -> Chunks:
-        """The field's own chunks, but split where they would grow too large."""
+    def _own_chunks(self, task: Task) -> Chunks:
         variable = self._variables[task.fields[0].name]
-        own = dict(zip(variable.dims, variable.data.chunks, strict=True)) if upstream.is_chunked(variable) else {}
-        old = {dim: own.get(dim, (size,)) for dim, size in task.free_sizes.items()}
+        return dict(zip(variable.dims, variable.data.chunks, strict=True)) if upstream.is_chunked(variable) else {}
+
+    def _chunks(self, task: Task, own: Chunks, old: Chunks) -> Chunks:
+        """`old`, the field's own chunks on its free axes, but split where they would grow too large."""
+        variable = self._variables[task.fields[0].name]
         rows = max(math.prod(task.free_sizes.values()), 1) * len(task.fields)
         row_bytes = max(task.input_bytes // rows, task.result_bytes // rows, task.bytes_between_steps // rows, 1)
         pieces.require_room(row_bytes)
@@ -182,6 +222,10 @@ class _Graph:
         theirs = math.prod(map(max, own.values())) * variable.dtype.itemsize
         most = slab_shape([max(each) for each in old.values()], max(self._chunk_bytes, theirs) // row_bytes)
         return {dim: _split(old[dim], length) for dim, length in zip(old, most, strict=True)}
+
+
+def _key(wanted: Auxiliary, chunks: Chunks) -> Hashable:
+    return wanted, tuple((dim, chunks[dim]) for dim in wanted.dims if dim in chunks)
 
 
 def _with_indices(arrays: Sequence[da.Array | None], indices: list[int]) -> list[object]:

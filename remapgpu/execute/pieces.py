@@ -9,12 +9,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from remapgpu.engines.arrays import Array, device_of
+import numpy as np
+import xarray as xr
+
+from remapgpu.engines.arrays import Array, as_array, device_of
 from remapgpu.engines.choice import Engine
 from remapgpu.execute import blocks
 from remapgpu.execute.blocks import Block
-from remapgpu.plan.model import Task
-from remapgpu.plan.operands import Auxiliary, Operand, aligned
+from remapgpu.execute.large import cutting
+from remapgpu.formats.netcdf.model import Slab, Stored
+from remapgpu.plan.model import Output, Task
+from remapgpu.plan.operands import Auxiliary, Derived, Operand, aligned
 from remapgpu.runtime import memory
 from remapgpu.runtime.slabs import slab_shape
 from remapgpu.runtime.threads import spans
@@ -29,6 +34,8 @@ Reader = Callable[[Operand, Cuts], Array]
 _USUAL_BYTES = 32 << 20
 _MOST_BYTES = 256 << 20
 _ROWS_A_VECTOR = 16
+# The large fields of one piece may all have to be decoded into a temporary file.
+_MOST_LARGE_TASKS = 6
 
 
 class CutAxis(NamedTuple):
@@ -43,6 +50,8 @@ class CutTask(NamedTuple):
     """The length of a slab on each axis that may be cut."""
     nbytes: int
     """Of one slab's input and output."""
+    large: cutting.Cut | None = None
+    """For a slab that is too large to hold, how it is cut further."""
 
     def cut_axes(self) -> tuple[CutAxis, ...]:
         axes = (CutAxis(dim, self.task.sizes[dim], length) for dim, length in self.lengths.items())
@@ -56,6 +65,10 @@ class Piece:
     cuts: Cuts
     batches: Sequence[Sequence[Task]]
     nbytes: int
+    large: cutting.Cut | None = None
+    """With this there is one batch, which `large/reading.py` runs in parts, on threads of its own."""
+    on_part: Callable[[float], None] = lambda share: None
+    """Called with each such part's share of the piece, when the part is done. It may raise to stop the rest."""
 
 
 def _most_bytes() -> int:
@@ -69,6 +82,10 @@ def require_room(slab_bytes: int) -> None:
 
 def cut(task: Task, dims: Sequence[Hashable], chunk_lengths: Mapping[Hashable, int] | None = None) -> CutTask:
     """Cut along `dims`, the first before the others. `chunk_lengths` are those of a compressed input's chunks."""
+    single = dict.fromkeys(itertools.takewhile(task.free_sizes.__contains__, task.dims), 1)
+    if large := cutting.cut(task, single):
+        n_slabs = math.prod(task.sizes[dim] for dim in single)
+        return CutTask(task, single, (task.input_bytes + task.result_bytes) // n_slabs, large)
     shape, most_bytes = [task.sizes[dim] for dim in dims], _most_bytes()
     total_bytes = max(task.input_bytes + task.result_bytes, task.bytes_between_steps)
     row_bytes = max(total_bytes // max(math.prod(shape), 1), 1)
@@ -97,9 +114,12 @@ def pieces(cut_tasks: Sequence[CutTask]) -> Iterator[Piece]:
     for each in cut_tasks:
         alike.setdefault(each.cut_axes(), []).append(each)
     for axes, members in alike.items():
-        packs = list(_packs(members))
+        packs = list(_packs([each for each in members if not each.large]))
+        large_packs = list(_large_packs([each for each in members if each.large]))
         for slab in itertools.product(*(spans(axis.size, axis.slab_length) for axis in axes)):
             cuts = {axis.dim: span for axis, span in zip(axes, slab, strict=True)}
+            for pack in large_packs:
+                yield Piece(cuts, [[each.task for each in pack]], sum(each.nbytes for each in pack), pack[0].large)
             for pack in packs:
                 batches = [[each.task for each in batch] for batch in _up_to(_USUAL_BYTES, pack)]
                 yield Piece(cuts, batches, sum(each.nbytes for each in pack))
@@ -109,6 +129,17 @@ def _packs(members: list[CutTask]) -> Iterator[list[CutTask]]:
     """Tasks that share work stay in one piece. But a piece runs on one thread, so even that has a limit."""
     yield from _up_to(2 * _most_bytes(), [each for each in members if each.task.shares_work])
     yield from _up_to(_USUAL_BYTES, [each for each in members if not each.task.shares_work])
+
+
+def _large_packs(members: list[CutTask]) -> Iterator[list[CutTask]]:
+    """Tasks that share work stay together if they have the same patches, so that their pressure is read once."""
+    alike: dict[Hashable, list[CutTask]] = {}
+    for each in members:
+        task = each.task
+        key = (task.recipe.token, each.large, task.dtypes[0]) if task.shares_work else task
+        alike.setdefault(key, []).append(each)
+    for group in alike.values():
+        yield from (group[span] for span in spans(len(group), _MOST_LARGE_TASKS))
 
 
 def _up_to(most_bytes: int, members: list[CutTask]) -> Iterator[list[CutTask]]:
@@ -132,12 +163,34 @@ def by_recipe(tasks: Iterable[Task]) -> Iterable[list[Task]]:
     return groups.values()
 
 
+def slab_of(variable: Stored | Output, cuts: Cuts) -> Slab:
+    return tuple(cuts.get(dim, slice(0, length)) for dim, length in zip(variable.dims, variable.shape, strict=True))
+
+
+def read_stored(inputs: Mapping[Hashable, Stored], operand: Operand, cuts: Cuts) -> Array:
+    """A `Reader`, once it has its first argument."""
+    if operand.name is None:
+        return as_array(operand.prepared({}).data)
+    stored = inputs[operand.name]
+    assert stored.read is not None
+    return prepared(operand, stored, stored.read(slab_of(stored, cuts)))
+
+
+def prepared(operand: Operand, stored: Stored, raw: np.ndarray) -> Array:
+    """Some of a variable's raw values, decoded and with their levels selected."""
+    if not (operand.decodes or operand.selections):
+        return raw
+    return operand.prepared({operand.name: xr.Variable(stored.dims, raw, stored.attrs)}).values
+
+
 class SlabRunner:
     """Runs tasks on one slab. An auxiliary array is read or derived once, however many of them take it."""
 
-    def __init__(self, read: Reader, cuts: Cuts, engine: Engine, min_valid: float) -> None:
+    def __init__(
+        self, read: Reader, cuts: Cuts, engine: Engine, min_valid: float, ready: Mapping[Auxiliary, Array] | None = None
+    ) -> None:
         self._read, self._cuts, self._engine, self._min_valid = read, cuts, engine, min_valid
-        self._auxiliaries: dict[Auxiliary, Array] = {}
+        self._auxiliaries: dict[Auxiliary, Array] = dict(ready or {})
 
     def run(
         self, tasks: Sequence[Task], outs: Mapping[Task, tuple[Array, ...]] | None = None
@@ -158,6 +211,10 @@ class SlabRunner:
             )
         return Block(task.steps, values, others, task.dtypes, outs)
 
+    def array(self, derived: Derived) -> Array:
+        """Like the fields that it may rest on, it isn't kept."""
+        return self._array(derived)
+
     def _shared(self, auxiliary: Auxiliary) -> Array:
         if auxiliary not in self._auxiliaries:
             self._auxiliaries[auxiliary] = self._array(auxiliary)
@@ -167,5 +224,6 @@ class SlabRunner:
         if isinstance(wanted, Operand):
             array = self._read(wanted, self._cuts)
             return array if wanted.is_as_stored else wanted.arranged(array)
-        inputs = [aligned(self._array(each), each.dims, wanted.dims) for each in wanted.inputs]
+        arrays = (self._shared(each) if isinstance(each, Derived) else self._array(each) for each in wanted.inputs)
+        inputs = [aligned(array, each.dims, wanted.dims) for array, each in zip(arrays, wanted.inputs, strict=True)]
         return wanted.derivation.compute(inputs, self._engine, wanted.recipe)

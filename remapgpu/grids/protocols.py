@@ -4,6 +4,7 @@ A new kind of source or target implements these, and the methods in `weights/met
 above the weights tests for a class.
 """
 
+import math
 from typing import Protocol
 
 import numpy as np
@@ -84,6 +85,11 @@ class Target(Protocol):
 
     def areas(self) -> np.ndarray | None:
         """The area of each cell in steradians, shaped like the target, or None if it has no cells."""
+
+
+def typical_spacing(source: Source) -> float:
+    """The source's spacing in degrees or, if that isn't known, that of as many columns over the whole globe."""
+    return source.spacing or math.degrees(math.sqrt(4 * math.pi / source.size))
 
 
 def cell_areas(target: Target) -> np.ndarray:

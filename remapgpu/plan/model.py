@@ -118,10 +118,10 @@ class Task:
         """True if it takes something that is computed once for several fields."""
         return any(isinstance(each, Derived) for step in self.auxiliaries for each in step)
 
-    def result_slab(self, cuts: Mapping[Hashable, slice]) -> tuple[slice, ...]:
-        """Where the results of a slab lie among the whole results."""
+    def result_slab(self, cuts: Mapping[Hashable, slice], patch: tuple[slice, ...] = ()) -> tuple[slice, ...]:
+        """Where the results of a slab lie among the whole results. `patch` cuts the target's axes too."""
         slab = [cuts.get(dim, slice(None)) for dim in self.dims]
-        return in_place_of_columns(self.dims, slab, [slice(None)] * len(self.recipe.target.shape))
+        return in_place_of_columns(self.dims, slab, patch or [slice(None)] * len(self.recipe.target.shape))
 
     @property
     def horizontal(self) -> Horizontal:

@@ -19,7 +19,7 @@ import numpy as np
 from remapgpu.engines import ops
 from remapgpu.engines.arrays import Array, is_on_device, module_of
 from remapgpu.grids import sphere
-from remapgpu.grids.protocols import Source
+from remapgpu.grids.protocols import Source, typical_spacing
 
 _COLUMNS = 48
 _TERMS = 16
@@ -49,7 +49,7 @@ class PolarSample(NamedTuple):
     @classmethod
     def of(cls, source: Source, lat: np.ndarray, lon: np.ndarray) -> "PolarSample":
         """`lon` is the meridian by which each column measures east."""
-        spacing = source.spacing or math.degrees(math.sqrt(4 * math.pi / source.size))
+        spacing = typical_spacing(source)
         samples = {sign: _round_pole(sign * lat, lon, spacing) for sign in (1, -1)}
         columns = {sign: each for sign, each in samples.items() if each is not None}
         projections = [_projections(lat[each], lon[each], sign) for sign, each in columns.items()]
@@ -57,6 +57,16 @@ class PolarSample(NamedTuple):
             columns=np.array(list(columns.values()), np.int64).reshape(-1, _COLUMNS),
             projections=np.array(projections).reshape(-1, _TERMS + 2, 2 * _COLUMNS),
         )
+
+
+def near_poles(source: Source, positions: np.ndarray) -> np.ndarray:
+    """Columns among which the whole `PolarSample` lies."""
+    return np.flatnonzero(np.abs(positions[:, 2]) > math.sin(math.radians(_rim(typical_spacing(source)))) - 1e-12)
+
+
+def _rim(spacing: float) -> float:
+    """The latitude beyond which columns may be in the sample."""
+    return max(90 - 16 * spacing, 30)
 
 
 def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Array:
@@ -96,7 +106,7 @@ def _round_pole(lat: np.ndarray, lon: np.ndarray, spacing: float) -> np.ndarray 
 
     They are kept apart, because a lat-lon grid's would otherwise all lie on its last row.
     """
-    candidates = np.flatnonzero(lat > max(90 - 16 * spacing, 30))
+    candidates = np.flatnonzero(lat > _rim(spacing))
     candidates = candidates[np.argsort(-lat[candidates], kind="stable")]
     positions = sphere.to_vectors(lat[candidates], lon[candidates])
     chosen: list[int] = []

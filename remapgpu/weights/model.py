@@ -80,6 +80,15 @@ class Reconstruction(NamedTuple):
     elements: Elements | None = None
 
 
+class Pattern(NamedTuple):
+    """What the engines choose a kernel by."""
+
+    width: int
+    """The length of every stencil, or 0 where they differ."""
+    sharing: float
+    """Targets for each stencil in use."""
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """Each target has a stencil, which is a list of source columns, and a weight for each of them.
@@ -101,6 +110,8 @@ class Weights:
     spare: Spare | None = None
     reconstruction: Reconstruction | None = None
     """With one, `columns` numbers its overlaps, and the weights apply to its means over them."""
+    whole_pattern: Pattern | None = None
+    """For a patch, that of the weights which it was cut from. All their patches then compile one kernel."""
 
     @classmethod
     def fixed_width(
@@ -167,6 +178,19 @@ class Weights:
     @property
     def n_target(self) -> int:
         return len(self.stencil)
+
+    def used_stencils(self) -> np.ndarray:
+        """True for each stencil that any target has."""
+        is_used = np.zeros(len(self.starts) - 1, bool)
+        is_used[self.stencil] = True
+        return is_used
+
+    def pattern(self) -> Pattern:
+        if self.whole_pattern is not None:
+            return self.whole_pattern
+        widths = np.diff(self.starts)
+        width = int(widths[0]) if widths.min() == widths.max() else 0
+        return Pattern(width, self.n_target / int(self.used_stencils().sum()))
 
     def value_starts(self) -> np.ndarray:
         """Where each target's weights begin in `values`, and where the last ones end."""

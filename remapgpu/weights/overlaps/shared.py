@@ -50,15 +50,18 @@ def shared_areas(source: Source, target: Target) -> Any:
 
 
 def between(source: Tiling, target: Tiling, near_target: Wanted | None = None) -> Any:
-    """The source's quads are put in a tree, and the target's pass by it a span at a time."""
-    from scipy.sparse import csr_array
+    """A CSR matrix of (target column, source column). The tree has been freed by the time that its parts are joined."""
+    return _gathered(_stacked(_clipped(source, target, near_target), source.size), target.size)
 
+
+def _clipped(source: Tiling, target: Tiling, near_target: Wanted | None) -> list[Rows]:
+    """The source's quads are put in a tree, and the target's pass by it a span at a time."""
     if near_target is None:
         quads = source.count * source.side**2
         memory.require(quads * _BYTES_A_QUAD, f"An overlap of {quads:,} cells", "Choose a coarser or regional target.")
     whole = joined(source.in_parts(lambda lattices: lattices, near_target))
     if whole is None:
-        return csr_array((target.size, source.size))
+        return []
     boxes, n_quads = tree.grow(whole.vertices), len(whole.vertices) * source.side**2
     columns, shares = whole.columns.ravel(), whole.shares
     if shares is not None:
@@ -71,8 +74,7 @@ def between(source: Tiling, target: Tiling, near_target: Wanted | None = None) -
         return Rows(by_column, lattices.columns.ravel())
 
     # Each of SciPy's products clears a row as long as the source, so a large source calls for large spans.
-    parts = target.in_parts(measure, None, max(QUADS_A_SPAN, 0 if shares is None else source.size // 16))
-    return _gathered(_stacked(parts, source.size), target.size)
+    return target.in_parts(measure, None, max(QUADS_A_SPAN, 0 if shares is None else source.size // 16))
 
 
 def joined(parts: list[Lattices]) -> Lattices | None:

@@ -5,7 +5,6 @@ Start-up takes several times as long as converting a 300 MB file. These save a t
 
 import ctypes
 import gc
-import importlib
 import os
 import platform
 import sys
@@ -15,8 +14,8 @@ from pathlib import Path
 
 from remapgpu.runtime import filelocks
 
-# xarray imports the first four to check types against, and Numba the last for np.correlate. Files are read as NumPy.
-_UNNEEDED = ("dask.array", "cupy", "pint", "sparse", "scipy.linalg")
+# xarray imports these to check types against. The command reads its files as NumPy arrays.
+_UNNEEDED = ("dask.array", "cupy", "pint", "sparse")
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -57,9 +56,9 @@ def keep_freed_memory() -> None:
 
 
 def skip_optional_imports() -> None:
-    """Stop xarray and Numba from importing optional packages that the command never uses.
+    """Stop xarray from importing optional packages that the command never uses.
 
-    Both libraries look once, and remember what they didn't find. Everything can still be imported afterwards.
+    It looks once, and remembers what it didn't find. Everything can still be imported afterwards.
     """
     import numpy as np
     import xarray as xr
@@ -68,7 +67,6 @@ def skip_optional_imports() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         xr.Variable("x", np.zeros(1)).to_numpy()
-        importlib.import_module("numba.np.arraymath")
     finally:
         for name in hidden:
             del sys.modules[name]

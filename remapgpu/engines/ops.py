@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from remapgpu.runtime.jit import helper
+from remapgpu.runtime.jit import cpu_overload, helper
 
 LEAST_FILL = 1e20
 _OTHER_FILL = 1e30
@@ -56,6 +56,7 @@ def where(condition: Any, then: Any, otherwise: Any) -> Any:
     return then if condition else otherwise
 
 
+@cpu_overload(where)
 @overload(where, target="generic", jit_options={"forceinline": True})
 def _where_on_numbers(condition: Any, then: Any, otherwise: Any) -> Any:
     return where if isinstance(condition, types.Boolean) else None

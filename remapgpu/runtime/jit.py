@@ -7,14 +7,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 from remapgpu.runtime.upstream import compiler as upstream_numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
 _LAYERS = "runtime", "grids", "weights", "engines", "steps", "formats"
+_INLINED = {"error_model": "numpy", "forceinline": True}
 
 
 @cache
@@ -36,9 +36,14 @@ def cache_name(function: Callable[..., Any], *variant: object) -> str:
 
 
 def kernel(function: Function, *variant: object) -> Function:
-    """A serial CPU loop that releases the GIL. Call each variant with one set of argument types."""
+    """A serial CPU loop that releases the GIL. Call each variant with one set of argument types.
+
+    It is written in plain loops, with no inner functions or comprehensions. Unless its own body calls `np.empty` or
+    `np.zeros` it does without Numba's memory manager, and Numba then refuses any helper that makes or returns an array.
+    """
+    allocates = not {"empty", "zeros"}.isdisjoint(function.__code__.co_names)
     function.__qualname__ = cache_name(function, *variant)
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **upstream_numba.kernel_options(allocates))(function)
     if not numba.config.DISABLE_JIT:
         upstream_numba.keep_on_disk(compiled)
     return cast(Function, compiled)
@@ -46,4 +51,10 @@ def kernel(function: Function, *variant: object) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that CPU kernels, CUDA kernels and plain Python can all call."""
-    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
+    cpu_overload(function)(lambda *arguments, **keywords: function)
+    return cast(Function, register_jitable(**_INLINED)(function))
+
+
+def cpu_overload(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Numba's `overload`, for CPU kernels. They prefer it to an overload that serves every target."""
+    return overload(function, target="cpu", strict=False, jit_options=_INLINED | upstream_numba.helper_options())

@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from remapgpu.engines import ops
 from remapgpu.runtime.upstream.compiler import cgutils
@@ -87,22 +87,29 @@ def _widest(*operands: types.Type) -> Lanes | None:
 
 
 def _define_operator(function: Callable[..., Any], emit: Callable[..., Any] | str, compares: bool = False) -> None:
-    """`emit` is a function of the builder and the operands, or the name of such a method of `Lanes`."""
+    """`emit` is a function of the builder and the operands, or the name of such a method of `Lanes`.
 
-    @intrinsic
-    def lowered(typing: Any, left: Any, right: Any) -> Any:
-        lanes = _widest(left, right)
+    The instruction goes straight into the kernel. Numba's `overload` would compile a function for each pair of types.
+    """
+
+    @type_callable(function)
+    def result_type(context: Any) -> Any:
+        def of(left: Any, right: Any) -> Any:
+            lanes = _widest(left, right)
+            return type(lanes)(types.boolean, lanes.count) if lanes and compares else lanes
+
+        return of
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = _widest(*signature.args)
         assert lanes is not None
+        operands = (_as_lanes(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True))
+        return (getattr(lanes, emit) if isinstance(emit, str) else emit)(builder, *operands)
 
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = (_as_lanes(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True))
-            return (getattr(lanes, emit) if isinstance(emit, str) else emit)(builder, *operands)
-
-        return (type(lanes)(types.boolean, lanes.count) if compares else lanes)(left, right), generate
-
-    @overload(function, strict=False, jit_options={"forceinline": True})
-    def on_lanes(left: Any, right: Any) -> Any:
-        return (lambda left, right: lowered(left, right)) if _widest(left, right) else None
+    lower_builtin(function, Lanes, Lanes)(generate)
+    for number in types.Number, types.Boolean:
+        lower_builtin(function, Lanes, number)(generate)
+        lower_builtin(function, number, Lanes)(generate)
 
 
 # "contract" allows fused multiply-adds and nothing else: NaN must keep its meaning.
@@ -121,33 +128,30 @@ _define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a
 _define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), compares=True)
 
 
-@intrinsic
-def _select(typing: Any, condition: Lanes, then: Any, otherwise: Any) -> Any:
-    result = type(condition)((_widest(then, otherwise) or Lanes(then, 1)).dtype, condition.count)
+@type_callable(ops.where)
+def _type_of_choice(context: Any) -> Any:
+    def of(condition: Any, then: Any, otherwise: Any) -> Any:
+        if isinstance(condition, Lanes):
+            return type(condition)((_widest(then, otherwise) or Lanes(then, 1)).dtype, condition.count)
+        return None
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        choices = (_as_lanes(context, builder, args[n], signature.args[n], result) for n in (1, 2))
-        return builder.select(args[0], *choices)
-
-    return result(condition, then, otherwise), generate
-
-
-@overload(ops.where, strict=False, jit_options={"forceinline": True})
-def _where_on_lanes(condition: Any, then: Any, otherwise: Any) -> Any:
-    return (lambda condition, then, otherwise: _select(condition, then, otherwise)) if _widest(condition) else None
+    return of
 
 
-@intrinsic
-def _magnitude(typing: Any, value: Lanes) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return value.emit_abs(builder, args[0])
-
-    return value(value), generate
+@lower_builtin(ops.where, Lanes, types.Any, types.Any)
+def _choose(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    choices = (_as_lanes(context, builder, args[n], signature.args[n], signature.return_type) for n in (1, 2))
+    return builder.select(args[0], *choices)
 
 
-@overload(abs, strict=False, jit_options={"forceinline": True})
-def _abs_on_lanes(value: Any) -> Any:
-    return (lambda value: _magnitude(value)) if _widest(value) else None
+@type_callable(abs)
+def _type_of_magnitude(context: Any) -> Any:
+    return lambda value: _widest(value)
+
+
+@lower_builtin(abs, Lanes)
+def _magnitude(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return signature.return_type.emit_abs(builder, args[0])
 
 
 @intrinsic

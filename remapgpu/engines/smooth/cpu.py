@@ -5,14 +5,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from remapgpu.engines import ops
 from remapgpu.engines.cpu.lanes import LINE_BYTES, every, load, size_of, splat, store
 from remapgpu.engines.smooth import slots
 from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE, Quadratics, QuadraticStarts
 from remapgpu.runtime import threads
-from remapgpu.runtime.jit import helper, kernel
+from remapgpu.runtime.jit import cpu_overload, helper, kernel
 
 _VALUES_A_TASK = 1 << 18
 # All the levels of this many columns are read before the next, so that a level-last array is read nearly in order.
@@ -29,7 +28,7 @@ def _is_host(memory: Any) -> bool:
     return getattr(memory, "instance_class", None) is HostSlots
 
 
-@overload(slots.read, strict=False, jit_options={"forceinline": True})
+@cpu_overload(slots.read)
 def _read(memory: Any, slot: Any) -> Any:
     def read(memory: Any, slot: Any) -> Any:
         return load(memory.address + np.int64(slot) * size_of(memory.vector), memory.vector)
@@ -37,7 +36,7 @@ def _read(memory: Any, slot: Any) -> Any:
     return read if _is_host(memory) else None
 
 
-@overload(slots.write, strict=False, jit_options={"forceinline": True})
+@cpu_overload(slots.write)
 def _write(memory: Any, slot: Any, value: Any) -> Any:
     def write(memory: Any, slot: Any, value: Any) -> None:
         store(memory.address + np.int64(slot) * size_of(memory.vector), value)
@@ -45,7 +44,7 @@ def _write(memory: Any, slot: Any, value: Any) -> Any:
     return write if _is_host(memory) else None
 
 
-@overload(slots.four, strict=False, jit_options={"forceinline": True})
+@cpu_overload(slots.four)
 def _four(memory: Any, array: Any, index: Any) -> Any:
     def four(memory: Any, array: Any, index: Any) -> Any:
         # An unsigned index is spared Numba's test for a negative one.

@@ -51,7 +51,8 @@ def fitted(flat: Any, sub_areas: np.ndarray, node_areas: np.ndarray) -> Any:
     n_elements, count = node_areas.shape
     shares = np.tile(flat.data, (n_elements, 1))
     starts, nodes = flat.indptr.astype(np.uint32), flat.indices.astype(np.uint32)
-    if not _fit(starts, nodes, sub_areas, node_areas, shares, np.empty((count, count + 1))):
+    system, means = np.empty((count, count + 1)), np.empty(sub_areas.shape[1])
+    if not _fit(starts, nodes, sub_areas, node_areas, shares, system, means):
         raise GridError(
             "The mesh has an element so distorted that its nodes' areas can't be laid out inside it. "
             "Check the mesh, or use method='bounded'."
@@ -89,8 +90,14 @@ def _assemble(
     system: np.ndarray,
 ) -> float:
     """Write L and the nodes' missing areas into `system`. Returns the worst of those, as part of the whole."""
-    count, whole = len(system), areas.sum()
-    scale = whole / wanted.sum()
+    count, whole, all_wanted, largest = len(system), 0.0, 0.0, 0
+    # Numba would compile `sum` and `argmax` for longer than all the rest.
+    for cell in range(len(areas)):
+        whole += areas[cell]
+    for node in range(count):
+        all_wanted += wanted[node]
+        largest = node if wanted[node] > wanted[largest] else largest
+    scale = whole / all_wanted
     for node in range(count):
         for other in range(count):
             system[node, other] = 0
@@ -103,7 +110,6 @@ def _assemble(
             for later in range(entry, starts[cell + 1]):
                 system[node, nodes[later]] -= area * shares[later]
     # L leaves a constant free. Tying one node down settles it.
-    largest = wanted.argmax()
     system[largest, largest] += whole
     worst = 0.0
     for node in range(count):
@@ -127,9 +133,9 @@ def _fit(
     node_areas: np.ndarray,
     all_shares: np.ndarray,
     system: np.ndarray,
+    means: np.ndarray,
 ) -> bool:
     count, n_cells = len(system), sub_areas.shape[1]
-    means = np.empty(n_cells)
     for element in range(len(all_shares)):
         shares = all_shares[element]
         for _ in range(_MOST_STEPS):

@@ -54,9 +54,8 @@ def _clipped(source: Lattices, shapes: Shapes, target: Target) -> list[Pieces]:
         shared = clipping.overlaps(rings, quads, len(shapes.frames))
         measures = np.empty((shared.nnz, _MEASURES))
         measures[:, 0] = shared.data
-        _integrate(
-            rings, quads, shapes.frames, shared.indptr.astype(np.int64), shared.indices.astype(np.int32), measures
-        )
+        starts, overlapped = shared.indptr.astype(np.int64), shared.indices.astype(np.int32)
+        _integrate(rings, quads, shapes.frames, starts, overlapped, clipping.workspace(rings.shape[1]), measures)
         each_alone = csr_array((np.ones(shared.nnz), np.arange(shared.nnz), shared.indptr), (len(rings), shared.nnz))
         shares = lattices.by_value(each_alone).tocoo()
         return _merged(shared.indices[shares.col], lattices.columns.ravel()[shares.row], shares, measures)
@@ -99,11 +98,16 @@ def _merged(quads: np.ndarray, columns: np.ndarray, shares: Any, measures: np.nd
 
 @kernel
 def _integrate(
-    rings: np.ndarray, tree: Tree, frames: np.ndarray, starts: np.ndarray, quads: np.ndarray, measures: np.ndarray
+    rings: np.ndarray,
+    tree: Tree,
+    frames: np.ndarray,
+    starts: np.ndarray,
+    quads: np.ndarray,
+    work: np.ndarray,
+    measures: np.ndarray,
 ) -> None:
     """Clip again the pairs that are known to overlap."""
     n_corners = rings.shape[1]
-    work = clipping.workspace(n_corners)
     for polygon in range(len(rings)):
         origin = row(rings[polygon], 0)
         for k in range(n_corners):

@@ -132,6 +132,6 @@ def _measure(
                 nearness = min(nearness, dot(row(ring, corner), centre))
             centroid = lifted(frame, (whole[1] / whole[0], whole[2] / whole[0]))
 
-        stretches[cell] = nearness**-3
+        stretches[cell] = 1 / (nearness * nearness * nearness)
         for k, integral in enumerate(whole):
             integrals[cell, k] = integral

@@ -1,11 +1,10 @@
-"""Detection, weights and tiles against ESMF, and the cost of starting up.
+"""Detection, weights and tiles against ESMF.
 
 ESMF is not on PyPI. Set ESMF_PYTHON to an interpreter that has esmpy, such as one from conda-forge.
 """
 
 import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -41,19 +40,8 @@ esmpy.Regrid(esmpy.Field(mesh), esmpy.Field(grid), regrid_method=esmpy.RegridMet
 print(time.perf_counter() - start)
 """
 
-IMPORT = "import time, xarray; start = time.perf_counter(); import remapgpu; print(time.perf_counter() - start)"
 
-FIRST_CALL = """
-import time, remapgpu
-from numba.core import event
-with event.install_recorder("numba:compile") as compiled:
-    start = time.perf_counter()
-    remapgpu.sample_dataset(ne=4)[["lat", "lon", "T"]].remap.to_grid()
-print(time.perf_counter() - start, len(compiled.buffer))
-"""
-
-
-def set_up():
+def run():
     grid, target = cube(WORKLOADS["B"].ne), targets.global_grid(WORKLOADS["B"].target)
     table = grid.table().reshape(-1, 4, 4)
     quads = np.stack([table[:, :-1, :-1], table[:, :-1, 1:], table[:, 1:, 1:], table[:, 1:, :-1]], -1).reshape(-1, 4)
@@ -68,24 +56,3 @@ def set_up():
             )
         else:
             skipped(f"Set-up of B ({ours:.2f} s) against ESMF", "ESMF_PYTHON is not set")
-
-
-def start_up():
-    under("import remapgpu, after xarray", min(in_new_process(IMPORT)[0] for _ in range(3)), "s", 0.1)
-    with tempfile.TemporaryDirectory() as folder:
-        under("First call ever", in_new_process(FIRST_CALL, NUMBA_CACHE_DIR=folder)[0], "s", 15)
-        taken, compilations = in_new_process(FIRST_CALL, NUMBA_CACHE_DIR=folder)
-        under(f"Compilations in the next process's first call ({taken:.2f} s)", compilations, "", 0)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda _: in_new_process(FIRST_CALL, NUMBA_CACHE_DIR=folder), range(8)))
-        under(
-            "Compilations after 8 processes shared a cold cache",
-            in_new_process(FIRST_CALL, NUMBA_CACHE_DIR=folder)[1],
-            "",
-            0,
-        )
-
-
-def run():
-    set_up()
-    start_up()

@@ -1,13 +1,23 @@
 """Fields that are cut along their columns give what the uncut call gives, through every interface."""
 
+import errno
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
 
 import remapgpu
+from remapgpu.errors import RemapError
 from remapgpu.execute.large import cutting
+from remapgpu.formats.netcdf import chunks, extents
 from remapgpu.grids.grid import Grid
-from tests.support import noise, on_grid, y22
+from remapgpu.grids.kinds.pixels import Healpix
+from remapgpu.weights.methods import METHODS
+from remapgpu.weights.patches import Patch
+from remapgpu.weights.recipe import Recipe
+from tests.support import BACKENDS, noise, on_grid, y22
 
 DIMS = ("time", "ncol", "lev")
 # As many as there are old levels, so that the same kernels serve.
@@ -139,9 +149,10 @@ def assert_same(result, whole):
         np.testing.assert_allclose(result[name], field, rtol=0, atol=2 * rounding, err_msg=name)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("case", CASES)
-def test_every_interface_gives_the_uncut_result(case, make_large):
-    make, keywords = CASES[case]
+def test_every_interface_gives_the_uncut_result(case, backend, make_large):
+    make, keywords = CASES[case][0], CASES[case][1] | {"backend": backend}
     ds = make()
     whole = call(ds, **keywords)
     ds.to_netcdf("in.nc", format="NETCDF3_64BIT_DATA", engine="netcdf4")
@@ -159,3 +170,100 @@ def test_every_interface_gives_the_uncut_result(case, make_large):
     cut.clear()
     assert_same(call(ds.chunk(ncol=ds.sizes["ncol"] // 3 + 1), **keywords).compute(scheduler="sync"), whole)
     assert cut
+
+
+@pytest.mark.parametrize("method", ["spectral", "bilinear", "nearest", "conservative"])
+def test_a_patch_has_the_whole_weights_of_its_targets(method):
+    grid, target = Grid.from_name("ne8np4:bilinear"), Healpix(4)
+    whole, dtype = Recipe(grid, target, METHODS[method]), np.dtype("f8")
+    patch = Patch.of(whole, (slice(1024, 1280),), dtype, also=np.empty(0, int))
+    values = noise(grid.size)
+    expected = (whole.build(dtype).to_matrix() @ values)[1024:1280]
+    np.testing.assert_array_equal(patch.build(dtype).to_matrix() @ values[patch.source.runs.indices()], expected)
+    assert patch.n_source < grid.size / 6
+
+
+def test_a_patch_over_dense_columns_is_halved(make_large, monkeypatch):
+    """All the columns of this region lie in one patch of the globe."""
+    ds = eamxx("ne16pg2", times=1)[["lat", "lon", "T_mid"]]
+    ds = ds.isel(ncol=(abs(ds.lat.values - 20) < 18) & (ds.lon.values < 170))
+    keywords = {"grid": "healpix:2", "source": "ne16pg2", "method": "conservative"}
+    whole, sizes, on_patch = call(ds, **keywords), [], cutting.Splitter._on_patch
+    ds.to_netcdf("in.nc")
+    make_large(ds.T_mid.nbytes)
+    monkeypatch.setattr(cutting.Splitter, "_on_patch", lambda *given: sizes.append(given[2]) or on_patch(*given))
+    monkeypatch.setattr(cutting, "slab_shape", lambda shape, most: shape)
+    remapgpu.convert("in.nc", "out.nc", **keywords)
+    assert_same(xr.load_dataset("out.nc"), whole)
+    assert_same(call(ds.chunk(ncol=100), **keywords).compute(scheduler="sync"), whole)
+    assert max(patch.n_source for patch in sizes) <= ds.sizes["ncol"] / 2
+
+
+@pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
+def test_compressed_chunks_are_decoded_once(output, make_large, monkeypatch):
+    ds, keywords = eamxx(), {"grid": 4, "plev": PLEV}
+    whole, decoded, decode = call(ds, **keywords), [], chunks.Codec.decode
+    ds = ds.drop_vars("horiz_winds")
+    ds.to_netcdf("in.nc", encoding={name: {"zlib": True, "chunksizes": (1, 100, 5)} for name in ("T_mid", "p_mid")})
+    cut = make_large(20_000)
+    monkeypatch.setattr(chunks.Codec, "decode", lambda *given: decoded.append(given[0].shape) or decode(*given))
+    remapgpu.convert("in.nc", output, **keywords)
+    assert cut
+    assert decoded.count((1, 100, 5)) == 2 * 2 * 16 * 4
+    with xr.open_dataset(output) as result:
+        assert_same(result, whole.drop_vars("horiz_winds"))
+    with xr.open_dataset("in.nc") as opened:
+        assert_same(call(opened, **keywords), whole.drop_vars("horiz_winds"))
+
+
+def test_a_full_temporary_folder_is_named(make_large, monkeypatch):
+    def refuse(*given):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    eamxx().to_netcdf("in.nc", encoding={"T_mid": {"zlib": True}})
+    make_large()
+    monkeypatch.setattr(extents.Extent, "write", refuse)
+    with pytest.raises(RemapError, match="Set TMPDIR"):
+        remapgpu.convert("in.nc", "out.nc", 4, vars="T_mid")
+    assert not Path("out.nc").exists()
+
+
+def test_fields_share_one_reading_of_the_pressure(make_large, monkeypatch):
+    ds = eamxx("ne30pg2", times=1).drop_vars("horiz_winds")
+    ds.assign(qv=ds.T_mid).to_netcdf("in.nc", format="NETCDF3_64BIT_DATA", engine="netcdf4")
+    make_large(ds.T_mid.nbytes)
+    sizes, read_into = [], extents.read_into
+    monkeypatch.setattr(extents, "read_into", lambda *given: sizes.append(given[1].nbytes) or read_into(*given))
+    remapgpu.convert("in.nc", "out.nc", 4, vars=["T_mid", "qv"], plev=PLEV, method="conservative")
+    assert max(sizes) < ds.T_mid.nbytes / 2
+    assert 3 <= sum(sizes) / ds.T_mid.nbytes < 4
+
+
+@pytest.mark.parametrize("method", ["conservative", "conservative_smooth"])
+def test_dask_never_holds_all_the_columns(method, make_large):
+    ds, held = eamxx("ne30pg2", times=1)[["lat", "lon", "T_mid"]], []
+    make_large(ds.T_mid.nbytes // 4)
+    # Unlike an array that is in memory already, these chunks are made by tasks.
+    lazy = ds.assign(T_mid=ds.T_mid.chunk(ncol=400) + 1).remap.to_grid("healpix:4", method=method).T_mid
+
+    def note(key, result, graph, state, worker):
+        made = (each for name, each in state["cache"].items() if str(name[0]).startswith(("add", "some", "columns")))
+        held.append(sum(getattr(each, "nbytes", 0) for each in made))
+
+    with Callback(posttask=note):
+        lazy.sum().compute(scheduler="sync")
+    assert 0 < max(held) < ds.T_mid.nbytes / 2
+
+
+@pytest.mark.parametrize("keywords", [{"grid": "2x4", "method": "conservative_smooth"}, {"global_mean": True}], ids=str)
+def test_cuda(keywords, cupy, make_large, monkeypatch):
+    """Two strips, and two patches. With a GPU, every case above runs on it too."""
+    ds = eamxx("ne2pg2", times=1, levels=4)[["lat", "lon", "T_mid"]]
+    ds.to_netcdf("in.nc")
+    with xr.open_dataset("in.nc", decode_times=False) as opened:
+        whole = call(opened, backend="cuda", **keywords)
+    cut = make_large(ds.T_mid.nbytes // 2)
+    monkeypatch.setattr(cutting, "_PATCHES_IN_THAT", 1)
+    remapgpu.convert("in.nc", "out.nc", jobs=1, backend="cuda", **keywords)
+    assert cut
+    assert_same(xr.load_dataset("out.nc"), whole)

@@ -41,12 +41,13 @@ class _OfSteps:
             Block(self.steps, fields, self._auxiliaries(inputs[self.n_fields :], engine), ()),
             module_of(fields[0]),
         )
-        arrays = [xp.broadcast_to(each, tuple(block.shape())) for each in fields]
+        shape = tuple(block.shape())
+        arrays = [each if each.shape == shape else xp.broadcast_to(each, shape) for each in fields]
         for step, own in zip(self.steps.before, block.auxiliaries, strict=True):
             arrays = step.apply(arrays, own, Workspace(engine, self.min_valid, xp.empty, self.n_fields))
         if self.steps.after and len(arrays) == self.n_fields:
             # Without gaps, weighting leaves out the valid part of the fraction, which is then all of it.
-            arrays.append(xp.broadcast_to(block.auxiliaries[-1][0], arrays[0].shape))
+            arrays.append(xp.broadcast_to(block.auxiliaries[-1][0], arrays[0].shape).copy())
         return [each.astype(working_dtype(each.dtype), copy=False) for each in arrays]
 
 

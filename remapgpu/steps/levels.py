@@ -25,6 +25,8 @@ class LocateLevels:
 
     search: Search
     axis: int
+    warns: bool = True
+    """False for a part of a field, which may well lie wholly above a new level."""
 
     @property
     def token(self) -> str:
@@ -37,7 +39,8 @@ class LocateLevels:
         is_one_column = is_on_host and all(each.size == each.shape[axis] for each in inputs)
         field, scale, offset, unit, *limits = (moved_to("cpu" if is_one_column else engine, each) for each in inputs)
         places = columns.locate(self.search, Coordinate(field, offset * unit, scale, *limits), axis)
-        if not is_on_device(places) and places.size and np.isnan(places.flat[-1]) and np.isnan(places).all():
+        may_warn = self.warns and not is_on_device(places) and places.size
+        if may_warn and np.isnan(places.flat[-1]) and np.isnan(places).all():
             warnings.warn(_ALL_OUTSIDE, stacklevel=2)
         return moved_to(engine, places)
 

@@ -1,6 +1,7 @@
 """Fields that are cut along their columns give what the uncut call gives, through every interface."""
 
 import errno
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from dask.callbacks import Callback
 
 import remapgpu
+from remapgpu.batch.conversion import Converter
 from remapgpu.errors import RemapError
 from remapgpu.execute.large import cutting
 from remapgpu.formats.netcdf import chunks, extents
@@ -228,6 +230,36 @@ def test_a_full_temporary_folder_is_named(make_large, monkeypatch):
     assert not Path("out.nc").exists()
 
 
+def test_high_ground_under_one_patch_gives_no_warning(make_large, recwarn):
+    ds = eamxx().drop_vars("horiz_winds")
+    ds["p_mid"].values[:, ds.lat.values < -30] /= 10
+    ds.to_netcdf("in.nc")
+    make_large(30_000)
+    with xr.open_dataset("in.nc") as opened:
+        assert opened.remap.to_grid(4, plev=PLEV).T_mid.sel(lat=slice(None, -40)).isnull().all()
+        assert not [each for each in recwarn if "new levels" in str(each.message)]
+        with pytest.warns(UserWarning, match="None of the new levels"):
+            opened.remap.to_grid(4, plev=np.add(PLEV, 85000))
+
+
+def test_progress_is_shown_and_a_stop_is_heeded_between_patches(make_large, tmp_path):
+    eamxx(times=1).to_netcdf("in.nc")
+    make_large()
+    shares, stopping, convert = [], threading.Event(), Converter.__init__
+
+    def on_progress(path, share):
+        shares.append(share)
+        if sum(shares) > 0.3:
+            stopping.set()
+
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(Converter, "__init__", lambda own, *given, **more: convert(own, 1, on_progress, stopping))
+        with pytest.raises(RemapError):
+            remapgpu.convert("in.nc", "out.nc", 4, vars="T_mid")
+    assert 0.3 < sum(shares) < 0.6
+    assert [each.name for each in tmp_path.iterdir()] == ["in.nc"]
+
+
 def test_fields_share_one_reading_of_the_pressure(make_large, monkeypatch):
     ds = eamxx("ne30pg2", times=1).drop_vars("horiz_winds")
     ds.assign(qv=ds.T_mid).to_netcdf("in.nc", format="NETCDF3_64BIT_DATA", engine="netcdf4")
@@ -255,13 +287,14 @@ def test_dask_never_holds_all_the_columns(method, make_large):
     assert 0 < max(held) < ds.T_mid.nbytes / 2
 
 
-@pytest.mark.parametrize("keywords", [{"grid": "2x4", "method": "conservative_smooth"}, {"global_mean": True}], ids=str)
+@pytest.mark.parametrize("keywords", [{"grid": "2x3", "method": "conservative_smooth"}, {"global_mean": True}], ids=str)
 def test_cuda(keywords, cupy, make_large, monkeypatch):
     """Two strips, and two patches. With a GPU, every case above runs on it too."""
     ds = eamxx("ne2pg2", times=1, levels=4)[["lat", "lon", "T_mid"]]
     ds.to_netcdf("in.nc")
-    with xr.open_dataset("in.nc", decode_times=False) as opened:
-        whole = call(opened, backend="cuda", **keywords)
+    on_device = ds.assign(T_mid=ds.T_mid.copy(data=cupy.asarray(ds.T_mid.values)))
+    whole = call(on_device, **keywords)[["T_mid"]]
+    whole = whole.copy(data={"T_mid": whole.T_mid.data.get()})
     cut = make_large(ds.T_mid.nbytes // 2)
     monkeypatch.setattr(cutting, "_PATCHES_IN_THAT", 1)
     remapgpu.convert("in.nc", "out.nc", jobs=1, backend="cuda", **keywords)

@@ -24,6 +24,7 @@ from remapgpu.runtime import cache, memory, threads
 from remapgpu.runtime.runs import Runs
 from remapgpu.runtime.slabs import slab_shape
 from remapgpu.steps.fractions import TimesFraction
+from remapgpu.steps.levels import LocateLevels
 from remapgpu.steps.markers import MaskMarkers
 from remapgpu.steps.members import CellMeans
 from remapgpu.steps.model import Step
@@ -126,7 +127,9 @@ class Splitter:
         return [strip for strip in strips if not method.reduces or strip.shares().any()] or strips[:1]
 
     def summary(self, task: Task, strip: Strip) -> Derived:
-        before, reduces = task.auxiliaries[: len(task.steps.before)], self.recipe.method.reduces
+        reduces = self.recipe.method.reduces
+        speaks_for_all = reduces and strip is self.strips[len(self.strips) // 2]
+        before = self._auxiliaries(task, speaks_for_all)[: len(task.steps.before)]
         kind = PartialMeans if reduces else Ranges
         n_arrays = len(task.fields) + bool(task.steps.after)
         return Derived(
@@ -195,6 +198,20 @@ class Splitter:
         source = self.recipe.source
         return cache.shared.get(("near poles", source.token), lambda: near_poles(source, shared_positions(source)))
 
+    def _auxiliaries(self, task: Task, speaks_for_all: bool) -> list[tuple[Auxiliary, ...]]:
+        """Antarctica has no 850 hPa, so only the part in the middle warns that no column has the new levels."""
+        quiet = {} if speaks_for_all else self._quiet_searches
+        return [tuple(quiet.get(each, each) for each in step) for step in task.auxiliaries]
+
+    @cached_property
+    def _quiet_searches(self) -> dict[Auxiliary, Auxiliary]:
+        return {
+            each: replace(each, derivation=replace(each.derivation, warns=False))
+            for task in self.tasks
+            for each in itertools.chain(*task.auxiliaries)
+            if isinstance(each, Derived) and isinstance(each.derivation, LocateLevels)
+        }
+
     def _on_patch(self, task: Task, patch: Patch, on_patch: dict[Auxiliary, Auxiliary]) -> Task:
         """`on_patch` keeps the auxiliary arrays that have been changed, so that tasks still share them."""
 
@@ -203,7 +220,8 @@ class Splitter:
                 return auxiliary
             return on_patch.setdefault(auxiliary, replace(auxiliary, recipe=patch, new_sizes={COLUMNS: patch.n_target}))
 
-        steps, auxiliaries = task.steps, [tuple(map(changed, each)) for each in task.auxiliaries]
+        speaks_for_all = patch.target.span.start <= self.recipe.n_target // 2 < patch.target.span.stop
+        steps, auxiliaries = task.steps, [tuple(map(changed, each)) for each in self._auxiliaries(task, speaks_for_all)]
         if self.strips:
             auxiliaries.insert(len(steps.before), (self.summaries[task],))
             steps = replace(steps, before=(*steps.before, WithRanges(steps.axis)))

@@ -4,6 +4,7 @@ The simulator checks neither types nor races, so each kernel that it runs is als
 """
 
 import ctypes
+import inspect
 import sys
 import threading
 from contextlib import ExitStack, nullcontext
@@ -57,6 +58,7 @@ class _Inert(nullcontext):
 class DeviceArray(NDArrayOperatorsMixin):
     """Like CuPy's array, it never turns into NumPy's by itself."""
 
+    __module__ = "cupy"
     __cuda_array_interface__ = None
     device = _Inert()
 
@@ -152,6 +154,7 @@ def _quads_as_arrays():
     """Patches that make a thread's `Quad` of rows a small NumPy array, since the real one exists only when compiled."""
     from remapgpu.engines import ops
     from remapgpu.engines.cpu import lanes
+    from remapgpu.engines.reduction import sums
     from remapgpu.engines.smooth import cuda_kernel, cuda_moves, elements, quadratics, quads, slots
     from remapgpu.weights.smooth import fit
 
@@ -171,7 +174,7 @@ def _quads_as_arrays():
             array[first + shift] = number
 
     def load_four(array, index):
-        assert index * array.dtype.itemsize % lanes.QUAD_BYTES == 0
+        assert index % 4 == 0
         return tuple(array[index + n] for n in range(4))
 
     def copy(array, index, to, place, later):
@@ -191,16 +194,19 @@ def _quads_as_arrays():
             slots, read=quads.read_slot, write=quads.write_slot, four=quads.four_entries, advanced=advanced
         ),
         *(mock.patch.object(each, "advanced", advanced) for each in (cuda_kernel, cuda_moves)),
-        mock.patch.object(lanes, "every", np.all),
+        mock.patch.object(quads, "moved", lambda array, count: array[count:]),
+        mock.patch.object(quads, "splat_like", lambda number, rows: np.full(len(rows), number)),
+        mock.patch.multiple(lanes, every=np.all, converted=lambda vector, like: vector.astype(like.dtype)),
         mock.patch.object(ops, "where", lambda *arguments: np.where(*arguments)[()]),
         *(
             mock.patch.multiple(each, min=np.fmin, max=np.fmax, create=True)
-            for each in (ops, fit, elements, quadratics)
+            for each in (ops, fit, elements, quadratics, sums)
         ),
     ]
 
 
 def _launch(kernel, blocks, *arguments, shared_bytes=0):
+    from numba import cuda
     from numba.cuda.simulator import kernelapi
     from numba.cuda.simulator.kernel import FakeCUDAKernel
 
@@ -211,19 +217,25 @@ def _launch(kernel, blocks, *arguments, shared_bytes=0):
         raw = value.host.reshape(-1).view(np.uint8)
         return raw[: len(raw) - len(raw) % np.dtype(parameter[1:]).itemsize].view(parameter[1:])
 
-    allocate = kernelapi.FakeCUDAShared.array
+    def allocate(memory, shape, dtype, alignment=None):
+        """Like the simulator's own, but with `alignment`. The threads of a block share what one call asks for."""
+        if shape == 0:
+            return np.frombuffer(memory._dynshared.data, dtype, memory._dynshared_size // np.dtype(dtype).itemsize)
+        caller = inspect.currentframe().f_back
+        return memory._allocations.setdefault((caller.f_code, caller.f_lasti), np.empty(shape, dtype))
+
     passed = [as_passed(*pair) for pair in zip(kernel.parameters, arguments, strict=True)]
     with (
         _one_launch_at_a_time,
-        mock.patch.object(
-            kernelapi.FakeCUDAShared, "array", lambda self, shape, dtype, **_: allocate(self, shape, np.dtype(dtype))
-        ),
+        mock.patch.object(kernelapi.FakeCUDAShared, "array", allocate),
+        mock.patch.object(kernelapi.FakeCUDALocal, "array", lambda _, shape, dtype, **__: np.empty(shape, dtype)),
     ):
         if kernel not in _compiled:
             assert compile_without_gpu(kernel)
             _compiled.add(kernel)
+        kernel.function.__globals__["cuda"] = cuda
         with ExitStack() as patches:
-            for patch in _quads_as_arrays() if "smooth" in kernel.function.__module__ else []:
+            for patch in _quads_as_arrays() if "quads" in kernel.function.__globals__ else []:
                 patches.enter_context(patch)
             FakeCUDAKernel(kernel.function, device=False)[blocks, kernel.threads, 0, shared_bytes](*passed)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from remapgpu.runtime import cache
+
 Array = np.ndarray
 """An array in host or device memory. CuPy's have the same interface as NumPy's, so one type stands for both."""
 
@@ -20,6 +22,11 @@ def is_on_device(array: object) -> bool:
     return type(array).__module__ == "cupy" or hasattr(array, "__cuda_array_interface__")
 
 
+def is_bare(array: object) -> bool:
+    """True for NumPy's or CuPy's own array, which needs no conversion."""
+    return type(array) is np.ndarray or type(array).__module__ == "cupy"
+
+
 def module_of(array: object) -> Any:
     """NumPy or CuPy, whichever holds `array`."""
     if not is_on_device(array):
@@ -31,7 +38,7 @@ def module_of(array: object) -> Any:
 
 def as_array(values: Any) -> Array:
     """A NumPy or CuPy view of `values`. Masked numbers become NaN."""
-    if type(values) is np.ndarray:
+    if is_bare(values):
         return values
     if isinstance(values, list | tuple):
         values = np.ma.array(values)
@@ -56,6 +63,16 @@ def moved_to(engine: str, array: Array) -> Array:
 
     array = array.astype(working_dtype(array.dtype), copy=False)
     return cupy.asarray(array) if array.nbytes < _SMALL_BYTES else pipeline.upload(array)
+
+
+def constant_beside(like: Array, table: np.ndarray) -> Array:
+    """A small table in the memory that `like` is in. The same values are sent to a device only once."""
+    if not is_on_device(like):
+        return table
+    from remapgpu.engines.cuda.arena import kept_on_device
+
+    key = "constant", table.tobytes(), table.dtype, table.shape, like.device.id  # type: ignore[attr-defined]
+    return cache.shared.get(key, lambda: kept_on_device([table]))[0]
 
 
 def device_of(array: Any) -> AbstractContextManager:

@@ -82,7 +82,11 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
 
 def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
     """The result of each job. Jobs that come together share vectors on the CPU and transfers on the GPU."""
+    if not jobs:
+        return []
     stacks = _stacks(recipe, jobs)
+    if len(stacks) == len(jobs):
+        return _remap_each(recipe, jobs, engine, min_valid)
     merged = [jobs[numbers[0]] if len(numbers) == 1 else _stacked([jobs[n] for n in numbers]) for numbers in stacks]
     results: dict[int, Array] = {}
     for numbers, result in zip(stacks, _remap_each(recipe, merged, engine, min_valid), strict=True):
@@ -202,6 +206,8 @@ def _pick(recipe: Recipe, job: Job) -> Array:
 
 def _deliver(result: Array, job: Job, dtype: np.dtype) -> Array:
     if job.out is None:
+        if type(result) is type(job.array) and result.dtype == dtype:
+            return result
         return module_of(job.array).asarray(result).astype(dtype, copy=False)
     copy_into(job.out, result)
     return job.out
@@ -236,9 +242,8 @@ def _engine_for(recipe: Recipe, engine: Engine) -> Callable[[Recipe, Sequence[tu
     if engine == "cpu":
         return wide_on_cpu.apply if recipe.method.reduces else cpu.apply
     from remapgpu.engines.cuda import engine as cuda
-    from remapgpu.engines.reduction import cuda as wide_on_cuda
 
-    return wide_on_cuda.apply if recipe.method.reduces else cuda.apply
+    return cuda.apply
 
 
 def _takes_result(out: Array, array: Array, engine: Engine) -> bool:
@@ -253,6 +258,9 @@ def _takes_result(out: Array, array: Array, engine: Engine) -> bool:
 def _allocate(recipe: Recipe, array: Array, axis: int) -> tuple[Array, list[int]]:
     """A result whose axes lie in memory as the input's do, and that order."""
     order, shape = memory_order(array), list(array.shape)
+    empty = module_of(array).empty if is_on_device(array) else cpu.empty
+    if order == sorted(order):
+        return empty(result_shape(recipe, array.shape, axis), array.dtype), order
     shape[axis] = math.prod(recipe.target.shape)
-    flat = empty_in_order(module_of(array).empty if is_on_device(array) else cpu.empty, shape, array.dtype, order)
+    flat = empty_in_order(empty, shape, array.dtype, order)
     return flat.reshape(result_shape(recipe, array.shape, axis)), order

@@ -5,8 +5,8 @@ import warnings
 import cupy
 import numpy as np
 from cupyx.scipy.sparse import csr_matrix
+from numba import cuda
 
-from remapgpu.engines.cuda.compiler import cuda
 from remapgpu.weights.methods import METHODS
 from remapgpu.weights.recipe import Recipe
 from tests.benchmarks.cases import main_case

@@ -55,6 +55,13 @@ def with_one_wide_stencil(n_source, n_target, operation, width=45):
     return GivenWeights(Weights.from_matrix(sparse.csr_array(dense), (n_target,), operation))
 
 
+def signed(recipe):
+    """With one negative weight, so that no engine can treat the targets as means."""
+    values = recipe.weights.values.copy()
+    values[0] *= -1
+    return GivenWeights(replace(recipe.weights, values=values))
+
+
 def as_matrix(recipe):
     matrix = recipe.build(np.dtype("f8")).to_matrix()
     weights = Weights.from_matrix(matrix, recipe.target.shape, Operation.SUM)

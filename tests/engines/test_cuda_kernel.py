@@ -3,7 +3,7 @@ import pytest
 
 from remapgpu.engines import dispatch
 from remapgpu.weights.model import Operation
-from tests.engines.reference import check, check_pair, expected, interpolation, ragged, with_one_wide_stencil
+from tests.engines.reference import check, check_pair, expected, interpolation, ragged, signed, with_one_wide_stencil
 
 # Between them these take every branch of the template.
 TINY = {
@@ -14,10 +14,11 @@ TINY = {
     "pick": (interpolation("nearest", 1, 4, (3, 9)), (3,), (), "float64"),
     "too wide to hold": (interpolation("spectral", 1, 8, (4, 8)), (), (), "float32"),
     "ragged points": (ragged(40, (20,), 0.2, Operation.MEAN), (3,), (), "float32"),
+    "short means, levels in whole lines": (ragged(40, (20,), 0.08, Operation.MEAN), (), (32,), "float32"),
     "one wide stencil": (with_one_wide_stencil(60, 200, Operation.MEAN), (2,), (), "float32"),
     "one stencil for a team": (with_one_wide_stencil(300, 30, Operation.MEAN, 290), (9,), (), "float32"),
-    "all for teams": (ragged(320, (3,), 0.8, Operation.MEAN), (2,), (), "float64"),
-    "too wide to stage": (ragged(2500, (4,), 0.95), (), (), "float64"),
+    "all for teams": (ragged(320, (3,), 0.8, Operation.MEAN), (2,), (3,), "float64"),
+    "too wide to stage": (signed(ragged(2500, (4,), 0.95)), (), (), "float64"),
 }
 
 
@@ -28,7 +29,7 @@ def test_tiny_case_with_missing_values(cupy, case):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered")
-@pytest.mark.parametrize("case", ["level-last, double", "ragged points", "too wide to stage"])
+@pytest.mark.parametrize("case", ["level-last, double", "ragged points", "all for teams", "too wide to stage"])
 def test_tiny_pair(cupy, case):
     """Its values are as large as fill values, which only the exact list tells apart."""
     check_pair(*TINY[case], place=cupy.asarray, scale=2e20)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from remapgpu.engines import dispatch, ops
-from remapgpu.grids import targets
+from remapgpu.grids import Grid, targets
 from remapgpu.weights.methods import METHODS
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import Recipe
@@ -20,6 +20,7 @@ from tests.engines.reference import (
     expected,
     interpolation,
     ragged,
+    signed,
     with_one_wide_stencil,
 )
 from tests.support import BACKENDS, cube, noise
@@ -27,6 +28,8 @@ from tests.support import BACKENDS, cube, noise
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 
 SPECTRAL, BOUNDED = (interpolation(method, 6, 4, (37, 75)) for method in ("spectral", "bounded"))
+COARSE = interpolation("conservative", 12, 4, (10, 20))
+CELLS = Recipe(Grid.from_name("ne6pg2"), targets.global_grid((37, 75)), METHODS["conservative"])
 SCATTERED = targets.points(80 * np.sin(noise(500)), 200 * noise(500, seed=1))
 
 CASES = {
@@ -58,6 +61,13 @@ CASES = {
     "means that share columns": (interpolation("conservative", 2, 4, (90, 180)), (19,), (), "float32"),
     "a matrix whose rows share columns": (as_matrix(interpolation("bilinear", 2, 4, (45, 90))), (19,), (), "float32"),
     "wider than a tile": (ragged(20000, (5,), 0.9), (19,), (), "float64"),
+    "signed, wider than a tile": (signed(ragged(20000, (5,), 0.9)), (19,), (), "float64"),
+    "short means, level-last": (CELLS, (3,), (21,), "float32"),
+    "short means, levels in whole lines": (CELLS, (3,), (32,), "float32"),
+    "coarse means": (COARSE, (3, 23), (), "float32"),
+    "coarse means, level-last": (COARSE, (3,), (21,), "float32"),
+    "coarse means, double": (COARSE, (19,), (), "float64"),
+    "a few means too wide for a tile": (with_one_wide_stencil(900, 700, Operation.MEAN, 800), (2,), (21,), "float32"),
     "three columns": (ragged(3, (2, 17), 0.9), (19,), (), "float32"),
 }
 

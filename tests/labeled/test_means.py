@@ -66,6 +66,10 @@ def test_the_cuda_kernels_in_the_simulator(layout, dtype, monkeypatch):
     check_engine(cube(3), bands(5), layout, dtype, "cuda", count=6)
 
 
+def test_a_source_with_fewer_columns_than_a_warp(cupy):
+    check_engine(Grid.from_name("ne1pg2"), bands(3), "between", "f4", "cuda", count=6)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_mean_of_many_single_precision_values_is_rounded_once(backend):
     grid = Grid.from_name("ne120pg2")

@@ -252,7 +252,7 @@ def test_a_cubin_is_kept_for_its_toolkit_alone(cubins, monkeypatch):
     from remapgpu.engines.cuda import compiler
 
     assert [cubins(), cubins()] == [1, 1]
-    monkeypatch.setattr(compiler.cuda.runtime, "get_version", lambda: (99, 0))
+    monkeypatch.setattr(compiler, "compiler_versions", lambda: ("0", "0", "99.0"))
     assert cubins() == 2
 
 

@@ -171,6 +171,18 @@ def splat(typing: Any, number: types.Float, count: types.IntegerLiteral) -> Any:
 
 
 @intrinsic
+def converted(typing: Any, vector: Lanes, like: Lanes) -> Any:
+    """The same numbers in the precision of `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if vector == like:
+            return args[0]
+        return (builder.fpext if like.dtype.bitwidth == 64 else builder.fptrunc)(args[0], args[1].type)
+
+    return like(vector, like), generate
+
+
+@intrinsic
 def load(typing: Any, address: types.Integer, like: types.Type) -> Any:
     """The number or the vector, of the type of `like`, at an address that need not be aligned."""
 

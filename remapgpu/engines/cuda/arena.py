@@ -5,7 +5,7 @@ through it.
 """
 
 import queue
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -105,3 +105,12 @@ def _arena_of(device: int) -> Arena:
 
 def current() -> Arena:
     return _arena_of(runtime.getDevice())
+
+
+def kept_on_device(tables: Iterable[np.ndarray]) -> tuple[Any, ...]:
+    """Copies on the current device, which any stream may read."""
+    # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
+    with cupy.cuda.using_allocator(None):
+        copies = tuple(cupy.asarray(np.ascontiguousarray(each)) for each in tables)
+    cupy.cuda.get_current_stream().synchronize()
+    return copies

@@ -1,25 +1,27 @@
 """Compile Python kernels with Numba, keep the machine code on disk, and launch it through CuPy.
 
-This is the only module that imports `numba.cuda`. Launching through CuPy takes a tenth of the time of Numba's
-dispatcher, and leaves one library in charge of devices, streams and memory.
+This is the only module that imports `numba.cuda`, and only when a kernel isn't on disk. Launching through CuPy takes a
+tenth of the time of Numba's dispatcher, and leaves one library in charge of devices, streams and memory.
 """
 
 import re
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numba
-import numba_cuda
 import numpy as np
-from numba import cuda
-from numba.cuda import types
 
 from remapgpu.runtime import diskcache, jit
 from remapgpu.runtime.upstream import compiler as upstream_numba
 
 __all__ = ["Kernel", "cuda"]
+
+cuda: Any = None
+"""Kernels import this name. `numba.cuda` takes its place in their modules when they are compiled."""
 
 _compiling = threading.Lock()
 
@@ -50,7 +52,10 @@ class Kernel:
     def compile(self, capability: tuple[int, int]) -> bytes:
         """The machine code for a compute capability."""
         from cuda.core import Linker, LinkerOptions, ObjectCode
+        from numba import cuda
+        from numba.cuda import types
 
+        self.function.__globals__["cuda"] = cuda
         signature = tuple(
             types.CPointer(getattr(types, name[1:])) if name.startswith("*") else getattr(types, name)
             for name in self.parameters
@@ -75,8 +80,7 @@ class Kernel:
         return self._loaded[device]
 
     def _machine_code(self, capability: tuple[int, int]) -> bytes:
-        compilers = numba.__version__, numba_cuda.__version__, toolkit_version()
-        name = f"{jit.cache_name(*self._identity, capability, compilers)}.cubin"
+        name = f"{jit.cache_name(*self._identity, capability, compiler_versions())}.cubin"
         paths = [folder / "remapgpu" / name for folder in _cache_folders()]
         for path in paths:
             if code := diskcache.load(path):
@@ -88,9 +92,10 @@ class Kernel:
         return code
 
 
-def toolkit_version() -> tuple[int, int]:
+@cache
+def compiler_versions() -> tuple[str, ...]:
     """Environments that share a home folder may have different toolkits, whose code not every driver can load."""
-    return cuda.runtime.get_version()
+    return numba.__version__, metadata.version("numba-cuda"), metadata.version("cuda-bindings")
 
 
 def _cache_folders() -> list[Path]:

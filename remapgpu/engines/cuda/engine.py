@@ -9,7 +9,7 @@ import cupy
 from remapgpu.engines.arrays import copy_into, is_on_device
 from remapgpu.engines.cuda import arena, pipeline
 from remapgpu.engines.cuda.pipeline import Work
-from remapgpu.engines.cuda.plan import SplitPlan, plan
+from remapgpu.engines.cuda.plan import plan
 from remapgpu.engines.pairs import Pair
 from remapgpu.errors import TooLargeError
 from remapgpu.weights.recipe import Recipe
@@ -34,7 +34,6 @@ def apply_to_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
     written = [out if out.flags.c_contiguous else cupy.empty(out.shape, out.dtype) for out in pair.outs]
     n_rows, levels = sources[0].size // recipe.n_source, math.prod(sources[0].shape[pair.axis + 1 :])
     chosen = plan(recipe, pair.forward.dtype, levels, is_pair=True)
-    assert not isinstance(chosen, SplitPlan)
     chosen.launch_pair(pair._replace(arrays=sources, outs=written), n_rows, levels, min_valid)
     for out, each in zip(pair.outs, written, strict=True):
         copy_into(out, each)

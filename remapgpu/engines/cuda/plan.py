@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import cupy
 import numpy as np
 
 from remapgpu.engines import ops, tiles
+from remapgpu.engines.arrays import Array
 from remapgpu.engines.cuda import reorder, wide
+from remapgpu.engines.cuda.arena import kept_on_device
 from remapgpu.engines.cuda.compiler import Kernel
 from remapgpu.engines.cuda.kernel import specialised
 from remapgpu.engines.cuda.variant import IN_STEP, QUAD_BYTES, SHARED_BYTES, WARP, Variant
@@ -22,8 +24,8 @@ from remapgpu.weights.recipe import Recipe
 
 _REGISTERS = 1 << 16
 _HELD_REGISTERS, _MOST_HELD_REGISTERS = 84, 150
-_WORKING_REGISTERS = 64
-_SECTOR_BYTES = 32
+_WORKING_REGISTERS, _WORKING_REGISTERS_OF_SHORT_MEANS = 64, 51
+_SECTOR_BYTES, _LINE_BYTES = 32, 128
 _BLOCKS_WANTED = 2000
 _MOST_PASSES = 96
 
@@ -70,17 +72,27 @@ class Plan:
         kernel.launch(blocks, *arrays, *self.tiles, *sizes, least_share, shared_bytes=shared_bytes)
 
 
-@dataclass(frozen=True)
-class SplitPlan:
-    """For weights with some very wide stencils, on arrays whose columns come last."""
+class Launcher(Protocol):
+    """Any plan. Both calls queue kernels on the current stream, for C-ordered arrays of (field, column, levels)."""
 
-    narrow: Plan | None
-    wide: wide.Wide
+    def launch(self, source: Array, result: Array, n_rows: int, levels: int, min_valid: float) -> None: ...
 
-    def launch(self, source: Any, result: Any, n_rows: int, levels: int, min_valid: float) -> None:
-        if self.narrow:
-            self.narrow.launch(source, result, n_rows, levels, min_valid)
-        self.wide.launch(source, result, n_rows, min_valid)
+    def launch_pair(self, pair: Pair, n_rows: int, levels: int, min_valid: float) -> None: ...
+
+
+class SplitPlan(NamedTuple):
+    """For weights with a few very wide stencils."""
+
+    narrow: Launcher
+    wide: Launcher
+
+    def launch(self, source: Array, result: Array, n_rows: int, levels: int, min_valid: float) -> None:
+        for part in self:
+            part.launch(source, result, n_rows, levels, min_valid)
+
+    def launch_pair(self, pair: Pair, n_rows: int, levels: int, min_valid: float) -> None:
+        for part in self:
+            part.launch_pair(pair, n_rows, levels, min_valid)
 
 
 @lru_cache
@@ -94,11 +106,22 @@ def _launch_shape(variant: Variant, huge: bool, n_tiles: int, n_rows: int) -> tu
     return specialised(variant._replace(huge=huge)), passes_a_block * rows_a_pass, variant.shared_bytes
 
 
-def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Plan | SplitPlan | smooth.Plan:
+class Layout(NamedTuple):
+    """What a plan needs to know of the arrays."""
+
+    team: int
+    point_last: bool
+    fills_lines: bool
+    """Whether the levels of each column are whole cache lines."""
+
+
+def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Launcher:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
-    team, point_last = _choose_team(levels, dtype), levels == 1
-    key = "cuda", recipe.token, dtype, team, point_last, is_pair, cupy.cuda.runtime.getDevice()
-    return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), team, point_last, is_pair))
+    layout = Layout(_choose_team(levels, dtype), levels == 1, levels * dtype.itemsize % _LINE_BYTES == 0)
+    key = "cuda", recipe.token, dtype, layout, is_pair, cupy.cuda.runtime.getDevice()
+    if recipe.method.reduces:
+        return cache.shared.get(key, lambda: wide.of_bands(recipe, dtype, layout.point_last))
+    return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), layout, is_pair))
 
 
 def _choose_team(levels: int, dtype: np.dtype) -> int:
@@ -108,13 +131,25 @@ def _choose_team(levels: int, dtype: np.dtype) -> int:
     return 16 if dtype.itemsize == 4 and levels >= 16 and levels * dtype.itemsize % _SECTOR_BYTES else 8
 
 
-def _build_plan(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan | SplitPlan | smooth.Plan:
+def _build_plan(weights: Weights, layout: Layout, is_pair: bool) -> Launcher:
     if weights.reconstruction is not None:
-        return smooth.build(weights, point_last, is_pair)
-    narrow, wide_part = wide.split(weights) if point_last and not is_pair else (weights, None)
-    if wide_part:
-        return SplitPlan(_in_tiles(narrow, team, point_last, is_pair) if narrow else None, wide_part)
-    return _in_tiles(weights, team, point_last, is_pair)
+        return smooth.build(weights, layout.point_last, is_pair)
+    narrow, wide_part = wide.split(weights, layout.point_last, is_pair)
+    if narrow is None:
+        assert wide_part is not None
+        return wide_part
+    tiled: Launcher
+    if layout.fills_lines and _has_short_means(narrow):
+        tiled = smooth.build(narrow, layout.point_last, is_pair)
+    else:
+        tiled = _in_tiles(narrow, layout.team, layout.point_last, is_pair)
+    return SplitPlan(tiled, wide_part) if wide_part else tiled
+
+
+def _has_short_means(weights: Weights) -> bool:
+    """As those of pg cells are, on a grid that is as fine or finer."""
+    is_mean = weights.operation == Operation.MEAN and weights.spare is None
+    return is_mean and len(weights.values) < IN_STEP * weights.n_target
 
 
 def _in_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) -> Plan:
@@ -123,11 +158,9 @@ def _in_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) -> P
     if point_last and not tiles.is_gridded(weights, 4):
         position = np.argsort(cut.targets).astype(np.int32)
         cut = cut._replace(targets=np.arange(weights.n_target, dtype=np.int32))
-    # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
-    with cupy.cuda.using_allocator(None):
-        on_device = Tiles(*map(cupy.asarray, cut))
-        position = None if position is None else cupy.asarray(position)
-    cupy.cuda.get_current_stream().synchronize()
+    on_device = Tiles(*kept_on_device(cut))
+    if position is not None:
+        (position,) = kept_on_device([position])
     return Plan(on_device, variant, weights.n_source, weights.n_target, position)
 
 
@@ -141,7 +174,9 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     loads = min(max(round(2 * members * stencils.columns_per_target), 1), 6 if coarsens else 3 if team == 16 else 4)
     # A team's tiles are small already, so it spills a few registers sooner than halve them.
     counted_loads = loads if team == 1 else min(loads, 3)
-    registers = _WORKING_REGISTERS + held_registers + 5 * counted_loads + is_pair * (4 * counted_loads + 14 * members)
+    is_light = _has_short_means(weights) and held_width <= IN_STEP and not is_pair
+    registers = _WORKING_REGISTERS_OF_SHORT_MEANS if is_light else _WORKING_REGISTERS
+    registers += held_registers + 5 * counted_loads + is_pair * (4 * counted_loads + 14 * members)
     threads = 256 if registers <= 128 else 128
     if team == 16 and not coarsens:
         threads = min(max(_REGISTERS // registers // 128, 2), 4) * 128
@@ -149,7 +184,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     run = 8 if team == 1 and tiles.is_gridded(weights, 8) and stencils.mean_width <= 64 else 1
     # A tall tile has short rows, which split many sectors unless they start on one.
     is_tall = run > 1 and stencils.columns_per_target < 0.2 and weights.target_shape[-1] % run == 0
-    band = 6 if team == 16 else 16 if is_tall else 8
+    band = 6 if team == 16 else 16 if is_tall else 4 if is_light and team == 1 else 8
     if team > 1 and stencils.width >= 16 and stencils.sharing > 4:
         # A team's tile has room for few elements, and a band would keep crossing into more.
         band, loads = 0, max(loads, math.ceil(2 * stencils.width / groups))
@@ -196,5 +231,6 @@ def _held_width(weights: Weights, stencils: tiles.Stencils) -> int:
     """Where stencils differ, the widest few don't set it, and it is rounded up so that few kernels serve all."""
     if stencils.width:
         return stencils.width
-    width = min(stencils.widest, max(math.ceil(np.quantile(np.diff(weights.starts), 0.99)), 16))
+    usual = math.ceil(np.quantile(np.diff(weights.starts), 0.99))
+    width = min(stencils.widest, max(usual, 16) if usual > IN_STEP else IN_STEP)
     return width + -width % IN_STEP

@@ -104,7 +104,7 @@ def specialised(variant: Variant) -> Sums:
                 break
             for u in range(quad):
                 value = nth_value(block, group, rows, k, u, is_held)
-                if keeps_range:
+                if clips:
                     scratch[LOW, u], scratch[HIGH, u] = ops.widened(scratch[LOW, u], scratch[HIGH, u], value)
                 if averages:
                     value -= scratch[BASE, u]
@@ -119,7 +119,6 @@ def specialised(variant: Variant) -> Sums:
             scratch[LOW, u], scratch[HIGH, u] = infinity, -infinity
             if averages:
                 scratch[BASE, u] = nth_value(block, group, rows, 0, u, held_width > 0)
-                scratch[LOW, u], scratch[HIGH, u] = ops.widened(infinity, -infinity, scratch[BASE, u])
             for member in range(members):
                 scratch[TOTAL + member, u] = zero
         add_terms(block, group, rows, scratch, int32(first_term), int32(first_half), True)
@@ -135,9 +134,24 @@ def specialised(variant: Variant) -> Sums:
         probe = zero
         for u in range(quad):
             probe += scratch[TOTAL, u] * zero
-        if not picks and probe != probe and group.is_repairable and has_partial_row(scratch):
-            for member in range(members):
-                repair(block, group, rows, scratch, member)
+        if not picks and probe != probe and group.is_repairable:
+            if averages:
+                widen_range(block, group, rows, scratch, int32(0), int32(first_half), True)
+                widen_range(block, group, rows, scratch, int32(first_half), int32(held_width), True)
+                widen_range(block, group, rows, scratch, int32(held_width), group.width if has_tail else 0, False)
+            if has_partial_row(scratch):
+                for member in range(members):
+                    repair(block, group, rows, scratch, member)
+
+    @helper
+    def widen_range(block: Block, group: Group, rows: Any, scratch: Any, start: Any, end: Any, is_held: bool) -> None:
+        """A mean needs its stencil's range only to be repaired. Finding it every time would double the arithmetic."""
+        for k in range(start, end):
+            if is_past_end(group, k, is_held):
+                break
+            for u in range(quad):
+                value = nth_value(block, group, rows, k, u, is_held)
+                scratch[LOW, u], scratch[HIGH, u] = ops.widened(scratch[LOW, u], scratch[HIGH, u], value)
 
     @helper
     def has_partial_row(scratch: Any) -> bool:

@@ -1,12 +1,13 @@
-"""Wide weights, sorted by the tile of source columns that they apply to."""
+"""Non-negative weights, sorted by the tile of source columns that they apply to."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.runtime.jit import helper
-from remapgpu.weights.model import Operation, Weights
+from remapgpu.runtime.runs import Runs
+from remapgpu.weights.model import ABSENT, Operation, Weights, heaviest_entries
+from remapgpu.weights.recipe import Recipe
 
 TILE = 256
 """The columns in a tile. A place among them fits in a byte."""
@@ -15,96 +16,125 @@ BUNDLE = 4
 
 
 class Cutting(NamedTuple):
-    """How an engine shares out the work."""
+    """What an engine asks of the pieces."""
 
-    tiles_a_span: int
-    """One thread, or one block of threads, takes a span of tiles in turn."""
-    workers: int
-    """The teams of threads that share a tile. Each has running sums of its own, so none waits for another."""
+    run: int
+    """A tile is made of runs of this many neighbouring columns."""
     terms_a_piece: int
 
 
 class Pieces(NamedTuple):
-    """A piece is some of the terms that one tile adds to one target. It adds them to one running sum."""
+    """A piece is some of the terms that one tile adds to one target. They are in the order of tiles, longest first."""
 
+    runs: Any
+    """(tile, run): the first column of each. The last steps back to stay inside the source, if it can."""
     piece_starts: Any
-    """Where the pieces of each (tile, worker) begin, and where the last ones end."""
-    bundle_starts: Any
-    """The same for the bundles of terms of each piece."""
-    sums: Any
-    """The running sum of each piece. It is `~number` in the piece that begins that sum."""
-    piece_weights: Any
+    """Where the pieces of each tile begin, and where the last ones end."""
+    term_starts: Any
+    """The same for the terms of each piece, which is filled up to whole bundles with its first column, at no weight."""
     places: Any
-    """For each term, its column within the tile."""
+    """For each term, its column within the tile. The heaviest term of a piece comes first."""
     weights: Any
-    sum_starts: Any
-    """Where the running sums of each target begin, and where the last ones end."""
+    """Those of each piece add up to 1."""
+    owners: Any
+    """The number of each piece's target among `Targets`."""
+    piece_weights: Any
+    """The weight of each piece in its target."""
+
+
+class Targets(NamedTuple):
+    numbers: Any
+    """Where each stands in the result."""
+    absent_weights: Any
+    """The weight of the columns that the source lacks, which count as missing."""
     zero_weights: Any
-    """The weight of the part of each target that has no source and counts as zero, not as missing."""
+    """The weight of the part of each that has no source and counts as zero, not as missing."""
 
 
-def cut(weights: Weights, cutting: Cutting) -> Pieces:
-    by_target = weights.to_matrix().tocoo()
-    # The matrix is in the order of targets and then of columns, so the terms of a (target, tile) are together.
-    target, (tile, place) = by_target.row.astype(np.int64), np.divmod(by_target.col, TILE)
-    n_tiles = -(-weights.n_source // TILE)
-    rank = _ranks_in_runs(target * n_tiles + tile)
-    firsts = np.flatnonzero(rank % cutting.terms_a_piece == 0)
-    lengths = np.diff(firsts, append=len(rank))
-    worker = (target[firsts] + rank[firsts] // cutting.terms_a_piece) % cutting.workers
-    order = np.argsort(owner := tile[firsts].astype(np.int64) * cutting.workers + worker, kind="stable")
-    firsts, lengths, worker = firsts[order], lengths[order], worker[order]
+def suits(weights: Weights) -> bool:
+    """True if each target is a mean of its columns, or a multiple of one."""
+    is_plain = weights.spare is None and weights.reconstruction is None and weights.operation != Operation.PICK
+    return is_plain and bool(weights.values.min() >= -ops.NEGLIGIBLE)
 
-    sums_a_target = -(-n_tiles // cutting.tiles_a_span) * cutting.workers
-    keys = target[firsts] * sums_a_target + tile[firsts] // cutting.tiles_a_span * cutting.workers + worker
-    used, beginners, sums = np.unique(keys, return_index=True, return_inverse=True)
-    sums[beginners] = ~sums[beginners]
 
-    # A piece is filled up to whole bundles with its last column, at no weight.
-    padded = -(-lengths // BUNDLE) * BUNDLE
-    piece = np.repeat(np.arange(len(firsts)), padded)
-    within = _ranks_in_runs(piece)
-    terms = firsts[piece] + np.minimum(within, lengths[piece] - 1)
-    values = np.where(within < lengths[piece], by_target.data[terms], 0.0)
-    lacking = np.maximum(1 - np.bincount(target, by_target.data, weights.n_target), 0.0)
+def cut(weights: Weights, cutting: Cutting, chosen: np.ndarray | None = None) -> tuple[Pieces, Targets]:
+    """The pieces of all the targets, or of those whose numbers are `chosen`."""
+    from scipy.sparse import csr_array
+
+    numbers = np.arange(weights.n_target) if chosen is None else chosen
+    widths = np.diff(weights.starts)[weights.stencil[numbers]]
+    entries = Runs(weights.value_starts()[numbers], widths)
+    starts, values = entries.starts(), weights.values[entries.indices()].astype(np.float64)
+    columns = weights.columns[Runs(weights.starts[weights.stencil[numbers]], widths).indices()]
+    absent_weights = np.add.reduceat(values * (columns == ABSENT), starts[:-1])
+    targets = Targets(numbers.astype(np.int32), absent_weights, np.zeros(len(numbers)))
+
+    values[(columns == ABSENT) | (values < 0)] = 0
+    matrix = csr_array((values, np.maximum(columns, 0), starts), (len(numbers), weights.n_source))
+    matrix.eliminate_zeros()
+    runs, positions = _tiles(matrix.indices, cutting.run, weights.n_source)
+    matrix = csr_array((matrix.data, positions, matrix.indptr), (len(numbers), len(runs) * TILE))
+    matrix.sum_duplicates()
+    return _pieces(matrix, runs, cutting.terms_a_piece), targets
+
+
+def of_bands(recipe: Recipe, cutting: Cutting) -> tuple[Pieces, Targets]:
+    """For a zonal or a global mean, whose weights would add up to 1 if the source covered the whole band."""
+    weights = recipe.build(np.dtype("f8"))
+    pieces, targets = cut(weights, cutting)
+    uncovered = np.maximum(1.0 - np.bincount(pieces.owners, pieces.piece_weights, weights.n_target), 0.0)
+    are_zero = weights.operation == Operation.SUM
+    return pieces, Targets(targets.numbers, uncovered * (not are_zero), uncovered * are_zero)
+
+
+def _tiles(columns: np.ndarray, run: int, n_source: int) -> tuple[np.ndarray, np.ndarray]:
+    """The runs of each tile, and the position of each of the terms' columns among those of all the tiles.
+
+    Runs are taken in the order in which the targets first use them, so that a tile has a few long pieces.
+    """
+    if not len(columns):
+        return np.zeros((1, TILE // run), np.int32), columns
+    run_of_term, last_run = columns // run, max(n_source - run, 0)
+    place_in_run = columns - np.minimum(run_of_term * run, last_run)
+    first_uses = np.full(run_of_term.max() + 1, len(columns))
+    np.minimum.at(first_uses, run_of_term, np.arange(len(columns)))
+    used = np.flatnonzero(first_uses < len(columns))
+    if run < TILE:
+        used = used[np.argsort(first_uses[used])]
+    ranks = np.empty(len(first_uses), columns.dtype)
+    ranks[used] = np.arange(len(used))
+    runs = np.pad(np.minimum(used * run, last_run), (0, -len(used) % (TILE // run)), mode="edge")
+    return runs.reshape(-1, TILE // run).astype(np.int32), ranks[run_of_term] * run + place_in_run
+
+
+def _pieces(matrix: Any, runs: np.ndarray, terms_a_piece: int) -> Pieces:
+    """`matrix` is in the order of targets and then of positions, so the terms of a (target, tile) are together."""
+    tile_of_term = matrix.indices // TILE
+    begins = np.diff(tile_of_term, prepend=-1) != 0
+    begins[matrix.indptr[:-1][np.diff(matrix.indptr) > 0]] = True
+    part_starts = np.append(np.flatnonzero(begins), len(begins))
+    counts = -(-np.diff(part_starts) // terms_a_piece)
+    firsts = np.repeat(part_starts[:-1], counts) + terms_a_piece * Runs(np.zeros_like(counts), counts).indices()
+    starts = np.append(firsts, len(begins))
+    lengths, heaviest = np.diff(starts), heaviest_entries(starts, matrix.data)
+    piece_weights = np.add.reduceat(matrix.data, firsts)
+
+    places, values = (matrix.indices % TILE).astype(np.uint8), matrix.data / np.repeat(piece_weights, lengths)
+    for each in places, values:
+        each[firsts], each[heaviest] = each[heaviest], each[firsts]
+
+    order = np.lexsort((-lengths, tile_of_term[firsts]))
+    firsts, lengths = firsts[order], lengths[order]
+    padded = Runs(firsts, lengths + -lengths % BUNDLE)
+    terms = padded.indices()
+    is_real = terms < np.repeat(firsts + lengths, padded.lengths)
+    terms = np.where(is_real, terms, np.repeat(firsts, padded.lengths))
     return Pieces(
-        piece_starts=np.searchsorted(owner[order], np.arange(n_tiles * cutting.workers + 1)).astype(np.int32),
-        bundle_starts=np.append(0, np.cumsum(padded // BUNDLE)).astype(np.int32),
-        sums=sums.astype(np.int32),
-        piece_weights=np.bincount(piece, values, len(firsts)).astype(np.float64),
-        places=place[terms].astype(np.uint8),
-        weights=values,
-        sum_starts=np.searchsorted(used, np.arange(weights.n_target + 1) * sums_a_target).astype(np.int32),
-        zero_weights=lacking if weights.operation == Operation.SUM else np.zeros(weights.n_target),
+        runs=runs,
+        piece_starts=np.searchsorted(tile_of_term[firsts], np.arange(len(runs) + 1)),
+        term_starts=padded.starts(),
+        places=places[terms],
+        weights=values[terms] * is_real,
+        owners=(np.searchsorted(matrix.indptr, firsts, side="right") - 1).astype(np.int32),
+        piece_weights=piece_weights[order],
     )
-
-
-def _ranks_in_runs(keys: np.ndarray) -> np.ndarray:
-    """How far each item is from the start of its run of equal keys."""
-    starts = np.flatnonzero(np.diff(keys, prepend=-1))
-    return np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
-
-
-def parts_of_a_sum(dtype: np.dtype) -> int:
-    """A running sum has a total and a valid weight. Doubles add their range, which rounding could take a mean past."""
-    return 4 if dtype.itemsize == 8 else 2
-
-
-@helper
-def mean(
-    sums: Any, starts: Any, zero_weights: Any, target: int, n_parts: int, row: int, n_rows: int, least_share: float
-) -> float:
-    """One row's result, from a target's running sums. `sums` is flat, in the order (sum, part, row)."""
-    total, valid = 0.0, zero_weights[target]
-    low, high = (0.0, 0.0) if valid > ops.NEGLIGIBLE else (np.inf, -np.inf)
-    for number in range(starts[target], starts[target + 1]):
-        at = np.int64(number) * n_parts * n_rows + row
-        total += sums[at]
-        valid += sums[at + n_rows]
-        if n_parts == 4:
-            low, high = min(low, sums[at + 2 * n_rows]), max(high, sums[at + 3 * n_rows])
-    if n_parts < 4:
-        low, high = -np.inf, np.inf
-    # A target's weights add up to 1, with those of any columns that the source lacks.
-    so_far = total, valid, max(1 - valid, 0.0), low, high
-    return ops.renormalised(so_far, False, True, least_share, ops.NEGLIGIBLE, np.nan)

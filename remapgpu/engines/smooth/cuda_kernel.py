@@ -6,6 +6,9 @@ the tile's columns, fills its overlaps' slots, and combines those into results, 
 A cell has too many weights to keep in registers, so a block first copies its tile's into shared memory. Read through
 the cache in each pass, they queued behind the data, and a warp waited over a thousand cycles for each load.
 
+Short first-order means take this kernel too, with nothing to fit, if each column's levels are whole cache lines. Its
+tiles are much larger than the usual kernel's, which take longer to start than to go through the levels of one field.
+
 A pair takes three passes for the same rows, one for each part that it is mixed into.
 """
 
@@ -58,6 +61,7 @@ def specialised(variant: Variant) -> Kernel:
     real, teams = np.dtype(variant.dtype).type, variant.threads // team
     zero, nan, tiny, huge = real(0), real(np.nan), np.finfo(real).tiny, np.finfo(real).max
     threads, size, copies_later = variant.threads, np.dtype(variant.dtype).itemsize, variant.copies_later
+    fits = variant.fits
     rows_of, row_firsts, fetch_ahead, stage, deliver = cuda_moves.specialised(variant)
 
     @helper
@@ -171,9 +175,10 @@ def specialised(variant: Variant) -> Kernel:
             while row < end_row:
                 rows = rows_of(row, end_row, mate)
                 now = Pass(rows, part, quads.gather(unmixed, rows, 0, nothing) if is_pair else nothing)
-                row_range = range_of(ranges, n_rows, now)
+                row_range = range_of(ranges, n_rows, now) if fits else RowRange(nothing, nothing)
                 stage(memory, given, now, columns, seat, fetched)
-                cuda.syncthreads()
+                if fits:
+                    cuda.syncthreads()
 
                 if has_elements:
                     n = advanced(element_starts[tile], seat)
@@ -183,7 +188,7 @@ def specialised(variant: Variant) -> Kernel:
                     cuda.syncthreads()
                 # The quadratics come heaviest first, so warps take them to and fro to finish together.
                 n, to_turn = seat, int32(2 * (teams - (seat & -interleave)) - interleave)
-                while n < n_quadratics:
+                while fits and n < n_quadratics:
                     fill_overlaps(memory, quadratics, n, interleave, has_elements, row_range, tiny)
                     n, to_turn = advanced(n, to_turn), advanced(2 * teams, -to_turn)
                 result_firsts = row_firsts(wanted, rows_of(row, end_row, mate))

@@ -24,6 +24,8 @@ class Variant(NamedTuple):
     point_last: bool
     is_aligned: bool = False
     """Whether each quad of a level-last array is 16 aligned bytes, and so one load."""
+    fits: bool = True
+    """Whether any cell has a quadratic."""
     has_elements: bool = False
     clips: bool = False
     """Whether some targets have so many overlaps that rounding could take their means out of range."""

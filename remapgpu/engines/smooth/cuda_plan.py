@@ -1,13 +1,14 @@
 """Choose tiles and a kernel for weights with a reconstruction, and keep them on the device."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from remapgpu.engines import ops, tiles
+from remapgpu.engines.cuda.arena import kept_on_device
 from remapgpu.engines.cuda.variant import QUAD_BYTES
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.smooth import cuda_ranges
@@ -18,7 +19,7 @@ from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE
 from remapgpu.engines.smooth.tiles import SmoothTiles
 from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import TileShape
-from remapgpu.weights.model import N_TERMS, Operation, Weights
+from remapgpu.weights.model import N_TERMS, STENCIL_SIZE, Operation, Reconstruction, Weights
 
 
 class Tuning(NamedTuple):
@@ -33,6 +34,8 @@ class Tuning(NamedTuple):
 # From sweeps on an H100. Teams of eight have no bank conflicts, but would write half sectors of a point-last array.
 _POINT_LAST = Tuning(threads=320, team=4, resident=2, tallness=0.8)
 _LEVEL_LAST = Tuning(threads=256, team=8, resident=2, tallness=0.9)
+_COARSENING = Tuning(threads=640, team=8, resident=1, tallness=0.9)
+_LEAST_COLUMNS_TO_COARSEN = 8
 # The driver keeps this much of a multiprocessor's shared memory for each block.
 _RESERVED_BYTES = 1 << 10
 _JOBS_WANTED = 3000
@@ -72,7 +75,9 @@ class Plan:
         min_valid: float,
     ) -> None:
         variant = self.variant
-        ranges = cuda_ranges.of_rows(sources, variant.dtype, self.n_source, n_rows, levels)
+        ranges = sources[0]
+        if variant.fits:
+            ranges = cuda_ranges.of_rows(sources, variant.dtype, self.n_source, n_rows, levels)
 
         # Few jobs copy the weights few times, and many keep every multiprocessor busy to the end.
         passes = math.ceil(n_rows / variant.rows_a_pass)
@@ -95,7 +100,12 @@ class Plan:
 
 
 def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
+    """For weights with a reconstruction, or for plain means."""
+    fits = weights.reconstruction is not None
+    weights = weights if fits else _with_flat_cells(weights)
     tuning, device = _POINT_LAST if point_last else _LEVEL_LAST, cupy.cuda.Device().attributes
+    if not point_last and weights.n_source >= _LEAST_COLUMNS_TO_COARSEN * weights.n_target:
+        tuning = _COARSENING
     most = device["MaxSharedMemoryPerBlockOptin"]
     budget = min(device["MaxSharedMemoryPerMultiprocessor"] // tuning.resident - _RESERVED_BYTES, most)
     variant = Variant(
@@ -104,6 +114,7 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
         team=tuning.team,
         resident=tuning.resident,
         point_last=point_last,
+        fits=fits,
         has_elements=weights.reconstruction is not None and weights.reconstruction.elements is not None,
         clips=weights.operation == Operation.CLIPPED_SUM,
         is_pair=is_pair,
@@ -119,12 +130,8 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
     laid_out = cut.tiles
     on_host = [laid_out.source_starts, laid_out.sources, laid_out.group_starts, _term_starts(cut), *_groups(cut)]
     on_host += [*cut.quadratics, *cut.starts, *cut.elements, cut.n_slots]
-    # Pooled memory could be handed out again while another stream's kernel still reads it. This waits when freed.
-    with cupy.cuda.using_allocator(None):
-        arrays = tuple(cupy.asarray(np.ascontiguousarray(each)) for each in on_host)
-    cupy.cuda.get_current_stream().synchronize()
     return Plan(
-        arrays=arrays,
+        arrays=kept_on_device(on_host),
         variant=variant._replace(spills=shared_bytes > most),
         side=cut.side,
         most_slots=int(cut.n_slots.max()),
@@ -133,6 +140,19 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
         n_source=weights.n_source,
         n_target=weights.n_target,
     )
+
+
+def _with_flat_cells(weights: Weights) -> Weights:
+    """The same means, with each source column as one whole overlap, which needs no quadratic."""
+    columns, dtype = np.arange(weights.n_source, dtype=np.int32), weights.values.dtype
+    reconstruction = Reconstruction(
+        stencils=np.repeat(columns[:, None], STENCIL_SIZE, axis=1),
+        operators=np.zeros((0, N_TERMS, N_TERMS), dtype),
+        quadratics=columns,
+        moments=np.zeros((len(columns), N_TERMS), dtype),
+        probes=np.zeros((len(columns), 2), np.int32),
+    )
+    return replace(weights, reconstruction=reconstruction)
 
 
 class _Bytes(NamedTuple):

@@ -82,6 +82,23 @@ def splat(typing: Any, number: types.Float) -> Any:
 
 
 @intrinsic
+def splat_like(typing: Any, number: types.Float, rows: Quad) -> Any:
+    """A quad with as many rows as another, in the number's own precision."""
+    quad = Quad(number, rows.count)
+    return quad(number, rows), lambda context, builder, signature, args: emit_splat(builder, args[0], quad.count)
+
+
+@intrinsic
+def moved(typing: Any, array: types.Type, count: types.Integer) -> Any:
+    """A bare pointer to the item that is `count` further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _pointer(context, builder, array, *args)
+
+    return types.CPointer(array.dtype)(array, count), generate
+
+
+@intrinsic
 def load(typing: Any, array: types.Type, index: types.Integer, like: Quad) -> Any:
     """The quad that begins at an index, which must lie on a multiple of 16 bytes."""
 
@@ -103,13 +120,15 @@ def store(typing: Any, array: types.Type, index: types.Integer, value: Quad) -> 
 
 @intrinsic
 def load_four(typing: Any, array: types.Type, index: types.Integer) -> Any:
-    """Four items, from an index that lies on a multiple of 16 bytes."""
+    """Four items, from an index that is a multiple of four."""
     result = types.UniTuple(array.dtype, 4)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _pointer(context, builder, array, *args)
         kind = ir.VectorType(first.type.pointee, 4)
-        vector = builder.load(builder.bitcast(first, kind.as_pointer()), align=QUAD_BYTES)
+        vector = builder.load(
+            builder.bitcast(first, kind.as_pointer()), align=min(array.dtype.bitwidth // 2, QUAD_BYTES)
+        )
         return context.make_tuple(builder, result, _numbers(builder, vector))
 
     return result(array, index), generate

@@ -2,8 +2,11 @@
 
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from types import NoneType
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import xarray as xr
 from xarray.indexes import Index, PandasIndex
 
@@ -20,6 +23,8 @@ from remapgpu.plan.operands import aligned
 from remapgpu.runtime import upstream
 
 Labeled = TypeVar("Labeled", xr.Dataset, xr.DataArray)
+
+_UNCHANGEABLE = str, int, float, np.number, np.dtype, NoneType
 
 
 class Executed(NamedTuple, Generic[Labeled]):
@@ -83,12 +88,30 @@ def _fields(
             yield output.name, upstream.new_variable(wanted.dims, array, attrs, encoding)
 
 
-def _copy(variable: xr.Variable, changes: Metadata | None) -> xr.Variable:
+def _copy(variable: xr.Variable, changes: Metadata | None = None) -> xr.Variable:
     """Values in memory are copied too, so that a change to the result doesn't reach the input."""
-    copy = variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
+    if type(variable) is xr.Variable and type(array := upstream.held_array(variable)) is np.ndarray:
+        # xarray's own deep copy takes ten times as long, most of it over text and dates, which can't be changed.
+        copy = upstream.new_variable(
+            variable.dims,
+            array.copy("K"),
+            _own(variable.attrs),
+            _own(variable.encoding),
+        )
+    else:
+        copy = variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
     if changes:
         copy.attrs, copy.encoding = changes.attrs.applied_to(copy.attrs), changes.encoding.applied_to(copy.encoding)
     return copy
+
+
+def _added(variable: xr.Variable) -> xr.Variable:
+    """A plan serves many results, which must share nothing with it."""
+    return variable.copy() if isinstance(variable, xr.IndexVariable) else _copy(variable)
+
+
+def _own(attributes: Mapping[Hashable, object]) -> dict[Hashable, object]:
+    return {key: value if isinstance(value, _UNCHANGEABLE) else deepcopy(value) for key, value in attributes.items()}
 
 
 def _assembled(
@@ -98,7 +121,7 @@ def _assembled(
     # which took longer than remapping a field.
     indexes: dict[Hashable, Index] = {name: index for name, index in data.xindexes.items() if name in plan.copied}
     labels = {name: kept.pop(name) for name in list(kept) if name in coordinate_names}
-    labels |= {name: coordinate.copy() for name, coordinate in plan.new_coordinates.items()}
+    labels |= {name: _added(coordinate) for name, coordinate in plan.new_coordinates.items()}
     for name in plan.new_coordinates:
         if (coordinate := labels[name]).dims != (name,):
             continue
@@ -108,7 +131,7 @@ def _assembled(
         else:
             indexes[name] = PandasIndex.from_variables({name: coordinate}, options={})
             labels |= indexes[name].create_variables({name: coordinate})
-    cells = {name: variable.copy() for name, variable in plan.cell_variables.items()}
+    cells = {name: _added(variable) for name, variable in plan.cell_variables.items()}
     if isinstance(data, xr.DataArray):
         result = kept[LONE]
         array = xr.DataArray(result, xr.Coordinates(labels | cells, indexes), name=data.name, attrs=result.attrs)

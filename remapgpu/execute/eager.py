@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from remapgpu.engines import choice, dispatch
-from remapgpu.engines.arrays import Array, as_array, is_on_device
+from remapgpu.engines.arrays import Array, as_array, is_bare, is_on_device
 from remapgpu.engines.choice import Engine
 from remapgpu.execute import pieces, tracks
 from remapgpu.execute.large import reading
@@ -23,7 +23,7 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
 
     def read(operand: Operand, cuts: Cuts) -> Array:
         variable = variables[operand.name] if operand.is_as_stored else operand.prepared(variables)
-        if not cuts and type(array := upstream.held_array(variable)) is np.ndarray:
+        if not cuts and is_bare(array := upstream.held_array(variable)):
             return array
         # Asking the variable itself for its values would leave a file's contents in the user's Dataset.
         is_whole = not cuts and upstream.is_loaded(variable)
@@ -40,7 +40,7 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
     nbytes = result_bytes + sum([task.input_bytes for task in on_host])
     engine = choice.choose(plan.backend, len(on_host) < len(tasks), nbytes)
 
-    plain = {task: array for task, array in arrays.items() if task.is_plain and type(array) is np.ndarray}
+    plain = {task: array for task, array in arrays.items() if task.is_plain and is_bare(array)}
     results = _remap_plain(plain, engine, plan.min_valid)
     on_host = [task for task in on_host if task not in plain]
     in_slabs = {task: None for task in on_host if not _is_at_hand(task, variables)}
@@ -60,7 +60,7 @@ def run(plan: Plan, tasks: Sequence[Task], variables: Mapping[Hashable, xr.Varia
     return results, engine
 
 
-def _remap_plain(arrays: Mapping[Task, np.ndarray], engine: Engine, min_valid: float) -> Results:
+def _remap_plain(arrays: Mapping[Task, Array], engine: Engine, min_valid: float) -> Results:
     """A file may have hundreds of small fields with no steps. Making a block of each takes longer than remapping it."""
     results: Results = {}
     for alike in pieces.by_recipe(arrays):

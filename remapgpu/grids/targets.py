@@ -139,7 +139,7 @@ class PlanePoints:
 
 def global_grid(resolution: Any) -> Rectilinear:
     """Centred cells, south to north and from 0E, from a width in degrees or from (nlat, nlon)."""
-    nlat, nlon = _global_shape(resolution)
+    nlat, nlon = global_shape(resolution)
     check_size((nlat, nlon))
     return global_axes(nlat, nlon)
 
@@ -217,7 +217,7 @@ def _common_shape(**pair: Any) -> tuple[int, ...]:
         ) from None
 
 
-def _global_shape(resolution: Any) -> tuple[int, int]:
+def global_shape(resolution: Any) -> tuple[int, int]:
     if isinstance(resolution, Real) and not isinstance(resolution, bool):
         if not 0 < float(resolution) <= 180:
             raise RemapError(f"The resolution must be above 0 and at most 180 degrees, not {resolution}.")

@@ -37,7 +37,11 @@ class LocateLevels:
         axis, is_on_host = self.axis, not any(map(is_on_device, inputs))
         self.check(inputs)
         is_one_column = is_on_host and all(each.size == each.shape[axis] for each in inputs)
-        field, scale, offset, unit, *limits = (moved_to("cpu" if is_one_column else engine, each) for each in inputs)
+        field, scale, offset, unit, *limits = inputs
+        searcher: Engine = "cpu" if is_one_column else engine
+        if searcher == "cpu" or is_on_device(offset) or is_on_device(unit):
+            scale, offset, unit, *limits = (moved_to(searcher, each) for each in inputs[1:])
+        field = moved_to(searcher, field)
         places = columns.locate(self.search, Coordinate(field, offset * unit, scale, *limits), axis)
         may_warn = self.warns and not is_on_device(places) and places.size
         if may_warn and np.isnan(places.flat[-1]) and np.isnan(places).all():

@@ -23,7 +23,7 @@ class ZeroKelvin:
     description = "0 K is missing"
 
     def gaps(self, values: Array, axis: int) -> Array:
-        is_absolute = ((values > _LEAST_KELVINS) & ~ops.is_missing(values)).any(axis=axis, keepdims=True)
+        is_absolute = ((values > _LEAST_KELVINS) & (values < np.float64(ops.LEAST_FILL))).any(axis=axis, keepdims=True)
         return (values == 0) & is_absolute
 
 

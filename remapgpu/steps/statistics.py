@@ -12,7 +12,7 @@ both poles, which no flow that keeps its mass can do. Squares give themselves aw
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,12 @@ from remapgpu.engines import ops
 from remapgpu.engines.arrays import Array, is_on_device, module_of
 from remapgpu.grids import sphere
 from remapgpu.grids.protocols import Source, typical_spacing
+from remapgpu.runtime.jit import helper
 
-_COLUMNS = 48
-_TERMS = 16
+COLUMNS = 48
+"""In the sample round each pole."""
+TERMS = 16
+"""Those of the fit."""
 # The ratio of variances that the constants must reach. Real winds on ne4pg2 and ne8np4 gave at most 3.9, white noise
 # passes it once in 2,000 rows, and maxima and minima of real winds over three times gave at least 7.3.
 _LEAST_VARIANCE_RATIO = 5.0
@@ -54,8 +57,8 @@ class PolarSample(NamedTuple):
         columns = {sign: each for sign, each in samples.items() if each is not None}
         projections = [_projections(lat[each], lon[each], sign) for sign, each in columns.items()]
         return cls(
-            columns=np.array(list(columns.values()), np.int64).reshape(-1, _COLUMNS),
-            projections=np.array(projections).reshape(-1, _TERMS + 2, 2 * _COLUMNS),
+            columns=np.array(list(columns.values()), np.int64).reshape(-1, COLUMNS),
+            projections=np.array(projections).reshape(-1, TERMS + 2, 2 * COLUMNS),
         )
 
 
@@ -69,36 +72,62 @@ def _rim(spacing: float) -> float:
     return max(90 - 16 * spacing, 30)
 
 
+class Summary(NamedTuple):
+    """Of a row's values round the poles, or of each row's. A pole with a gap in its sample counts as all zeros."""
+
+    squares: Any
+    """The sum of the squares of all the values. The next two are the parts of it that the fit explains."""
+    by_fit: Any
+    by_constants: Any
+    constants: Any
+    """The sum of the squares of the constants themselves."""
+    north_sum: Any
+    north_squares: Any
+    whole_poles: Any
+    east_peak: Any
+    north_peak: Any
+    trough: Any
+
+
+@helper
+def is_statistic(row: Summary, n_poles: int) -> Any:
+    stand_clear = row.by_constants / 2 > _LEAST_VARIANCE_RATIO * (row.squares - row.by_fit) / (2 * COLUMNS - TERMS)
+    leans = row.north_sum * row.north_sum > _LEAST_LEAN**2 * n_poles * COLUMNS * row.north_squares
+    are_fair = row.constants * COLUMNS > _LEAST_CONSTANT**2 * row.squares
+    are_large = row.constants * COLUMNS > _LARGE_CONSTANT**2 * row.squares
+    are_offset = (stand_clear & are_large) | (leans & are_fair & (stand_clear | (row.whole_poles == 2)))
+
+    below_zero = -row.trough * (row.trough < 0) / _ROUNDING_OF_VARIANCES
+    return are_offset | ((row.east_peak > below_zero) & (row.north_peak > below_zero))
+
+
 def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Array:
     """A flag for each row of the pair, whose columns lie along `axis`. A pole with a gap in its sample has no say."""
-    xp, shape = module_of(pair[0]), pair[0].shape
-    if not len(sample.columns):
-        return xp.zeros(shape[:axis] + shape[axis + 1 :], bool)
-    seen = xp.concatenate([xp.moveaxis(each, axis, -1)[..., sample.columns] for each in pair], axis=-1)
-    seen = seen.astype(np.float64)
-    is_whole = (abs(seen) < ops.LEAST_FILL).all(axis=-1, keepdims=True)
-    seen = xp.where(is_whole, seen, 0)
-    fitted = _projected(seen, sample.projections)
-    squares, total = (fitted * fitted).sum(axis=-2), (seen * seen).sum(axis=(-1, -2))
-    left_over = total - squares[..., :_TERMS].sum(axis=-1)
-    by_constants, constants = squares[..., _TERMS - 2 : _TERMS].sum(axis=-1), squares[..., _TERMS:].sum(axis=-1)
-    stand_clear = by_constants / 2 > _LEAST_VARIANCE_RATIO * left_over / (2 * _COLUMNS - _TERMS)
-    north = seen[..., _COLUMNS:]
-    leans = north.mean(axis=(-1, -2)) ** 2 > _LEAST_LEAN**2 * (north * north).mean(axis=(-1, -2))
-    has_both_poles = is_whole.all(axis=(-1, -2)) & (len(sample.columns) == 2)
-    are_fair, are_large = (constants * _COLUMNS > share**2 * total for share in (_LEAST_CONSTANT, _LARGE_CONSTANT))
-    are_offset = (stand_clear & are_large) | (leans & are_fair & (stand_clear | has_both_poles))
+    shape = pair[0].shape
+    if not len(sample.columns) or not pair[0].size:
+        return module_of(pair[0]).zeros(shape[:axis] + shape[axis + 1 :], bool)
+    if is_on_device(pair[0]):
+        from remapgpu.steps import statistics_cuda
 
-    least_peak = xp.minimum(seen[..., :_COLUMNS].max(axis=(-1, -2)), seen[..., _COLUMNS:].max(axis=(-1, -2)))
-    are_magnitudes = least_peak * _ROUNDING_OF_VARIANCES > xp.maximum(-seen.min(axis=(-1, -2)), 0)
-    return xp.ascontiguousarray(are_offset | are_magnitudes)
-
-
-def _projected(seen: Array, projections: Array) -> Array:
-    if is_on_device(seen):
-        # cuBLAS would take longer to load than a GPU does to remap a whole run.
-        return (seen[..., None, :] * projections).sum(axis=-1)
-    return np.einsum("...pv,ptv->...pt", seen, projections)
+        return statistics_cuda.are_statistics(pair, axis, sample)
+    seen = np.concatenate([np.moveaxis(each, axis, -1)[..., sample.columns] for each in pair], axis=-1, dtype="f8")
+    is_whole = (abs(seen) < ops.LEAST_FILL).all(axis=-1)
+    seen[~is_whole] = 0
+    fitted = np.square(np.einsum("...pv,ptv->...pt", seen, sample.projections)).sum(axis=-2)
+    east, north, over_sample = seen[..., :COLUMNS], seen[..., COLUMNS:], (-1, -2)
+    summary = Summary(
+        squares=np.square(seen).sum(over_sample),
+        by_fit=fitted[..., :TERMS].sum(axis=-1),
+        by_constants=fitted[..., TERMS - 2 : TERMS].sum(axis=-1),
+        constants=fitted[..., TERMS:].sum(axis=-1),
+        north_sum=north.sum(over_sample),
+        north_squares=np.square(north).sum(over_sample),
+        whole_poles=is_whole.sum(axis=-1),
+        east_peak=east.max(over_sample),
+        north_peak=north.max(over_sample),
+        trough=seen.min(over_sample),
+    )
+    return np.ascontiguousarray(is_statistic(summary, len(sample.columns)))
 
 
 def _round_pole(lat: np.ndarray, lon: np.ndarray, spacing: float) -> np.ndarray | None:
@@ -110,12 +139,12 @@ def _round_pole(lat: np.ndarray, lon: np.ndarray, spacing: float) -> np.ndarray 
     candidates = candidates[np.argsort(-lat[candidates], kind="stable")]
     positions = sphere.to_vectors(lat[candidates], lon[candidates])
     chosen: list[int] = []
-    while len(candidates) and len(chosen) < _COLUMNS:
+    while len(candidates) and len(chosen) < COLUMNS:
         chosen.append(candidates[0])
         is_apart = np.linalg.norm(positions - positions[0], axis=1) > 0.7 * math.radians(spacing)
         candidates, positions = candidates[is_apart], positions[is_apart]
-    quarters = set(lon[chosen[: _COLUMNS // 3]] % 360 // 90)
-    return np.array(chosen) if len(chosen) == _COLUMNS and len(quarters) == 4 else None
+    quarters = set(lon[chosen[: COLUMNS // 3]] % 360 // 90)
+    return np.array(chosen) if len(chosen) == COLUMNS and len(quarters) == 4 else None
 
 
 def _projections(lat: np.ndarray, lon: np.ndarray, sign: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from remapgpu.discover import vectors
 from remapgpu.discover.variables import Variables
 from remapgpu.execute import blocks
 from remapgpu.grids import Grid
+from remapgpu.steps import statistics
 from tests.support import cube, on_grid, shared_file
 
 GRID = (30, 60)
@@ -157,6 +158,17 @@ def test_statistics_of_a_wind_are_not_turned_but_its_mean_is(name, statistic):
     found, scalars, turned = (both.remap.to_grid(GRID, vectors=each) for each in (None, False, ("U", "V")))
     xr.testing.assert_allclose(found.isel(row=0), scalars.isel(row=0), rtol=0, atol=1e-13)
     xr.testing.assert_equal(found.isel(row=1), turned.isel(row=1))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_statistics_are_told_from_flows_on_the_device(cupy, axis):
+    data = gusty("ne8pg2")
+    rows = [data.max("time"), data.mean("time"), data.mean("time") ** 2, data.max("time").where(data["lat"] < 80)]
+    pair = [np.stack([row[name].values for row in rows], 1 - axis) for name in "UV"]
+    sample = statistics.PolarSample.of(Grid.from_name("ne8pg2"), data["lat"].values, data["lon"].values)
+    on_device = statistics.PolarSample(*map(cupy.asarray, sample))
+    found = statistics.are_statistics([cupy.asarray(each) for each in pair], axis, on_device)
+    assert found.get().tolist() == statistics.are_statistics(pair, axis, sample).tolist() == [True, False, True, True]
 
 
 def test_real_winds_are_turned_and_their_extremes_are_not():

@@ -51,7 +51,8 @@ def grid_target(source: Source, grid: Any = None, others: Sequence[Source] = (),
     if axes:
         return labels.on_lat_and_lon(keywords.on_axes(**axes))
     if grid is None:
-        return labels.on_lat_and_lon(_default(source, others))
+        key = "default target", source.token, *(each.token for each in others)
+        return cache.shared.get(key, lambda: labels.on_lat_and_lon(_default(source, others)))
     return read(grid)
 
 
@@ -65,7 +66,9 @@ def read(grid: Any) -> LabeledTarget:
     if isinstance(grid, Mesh):
         raise RemapError("A mesh alone doesn't say what nodes it has. Pass Grid(mesh, nodes) as the target.")
     if not isinstance(grid, str | os.PathLike):
-        return labels.on_lat_and_lon(targets.global_grid(grid))
+        shape = targets.global_shape(grid)
+        targets.check_size(shape)
+        return cache.shared.get(("target", shape), lambda: labels.on_lat_and_lon(targets.global_axes(*shape)))
     if isinstance(grid, str) and (named := _named(grid)):
         return named
     return _of_file(Path(grid).expanduser())

@@ -4,6 +4,7 @@ import os
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ class Hybrid:
 def fixed_levels(kind: LevelKind, given: Template) -> xr.DataArray:
     """The levels of a named set, or those that a Dataset or a file is on, in Pa or m."""
     if kind is PRESSURE and isinstance(given, str) and given.lower() in SETS:
-        return xr.DataArray(np.round(100 * np.array(SETS[given.lower()].split(), float), 6), attrs={"units": "Pa"})
+        return _named_set(given.lower())
     sets = f", one of {', '.join(SETS)}," if kind is PRESSURE else ""
     with _opened(given, f"{kind.keyword}= takes numbers{sets} or a file") as variables:
         terms = [
@@ -70,6 +71,11 @@ def fixed_levels(kind: LevelKind, given: Template) -> xr.DataArray:
         values = variables.read_numbers(terms[0].name).astype("f8") * terms[0].factor
         units = "Pa" if kind is PRESSURE else "m"
         return xr.DataArray(values, attrs={"units": units} if variables[terms[0].name].text("units") else {})
+
+
+@lru_cache
+def _named_set(name: str) -> xr.DataArray:
+    return xr.DataArray(np.round(100 * np.array(SETS[name].split(), float), 6), attrs={"units": "Pa"})
 
 
 def hybrid_levels(given: Template) -> Hybrid:

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.arrays import empty_in_order, is_on_device, memory_order, module_of, working_dtype
+from remapgpu.engines.arrays import (
+    constant_beside,
+    empty_in_order,
+    is_on_device,
+    memory_order,
+    module_of,
+    working_dtype,
+)
 from remapgpu.runtime import cache
 from remapgpu.steps.vertical import arithmetic, cpu, layout
 
@@ -71,13 +78,15 @@ def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
     field, xp, sign = coordinate.field, module_of(coordinate.field), -1.0 if search.rises else 1.0
     limits = np.zeros((1,) * field.ndim) if coordinate.limits is None else coordinate.limits
     inputs = [field.astype(working_dtype(field.dtype), copy=False)]
-    inputs += [xp.asarray(sign * each.astype("f8", copy=False)) for each in (*coordinate[1:3], limits)]
+    inputs += [_beside(field, sign * each.astype("f8", copy=False), axis) for each in (*coordinate[1:3], limits)]
     columns = np.broadcast_shapes(*(_with_length(each.shape, axis, 1) for each in inputs))
     places = xp.empty(_with_length(columns, axis, len(search.targets)), "f8")
     if places.size:
         slopes = np.zeros(len(search.targets)) if search.slopes is None else search.slopes
         slots = np.argsort(-sign * (search.targets + slopes * _USUAL_SURFACE_PRESSURE))
-        targets = xp.asarray(np.append(sign * search.targets[slots], slopes[slots])), xp.asarray(slots)
+        targets = [
+            constant_beside(field, each) for each in (np.append(sign * search.targets[slots], slopes[slots]), slots)
+        ]
         n_levels = max(each.shape[axis] for each in inputs[:3])
         flags = search.flags(0 if coordinate.limits is None or search.slopes is not None else limits.shape[axis])
         operands = [layout.operand(each, axis) for each in (*inputs, places)]
@@ -97,6 +106,12 @@ def sample(values: Any, places: Any, axis: int, min_valid: float, empty: Callabl
         for lengths, parts in layout.folded(shape, [n for n in order if shape[n] > 1 or n == axis], operands):
             _engine(values).sample(lengths, parts, values.shape[axis], least_share)
     return result
+
+
+def _beside(field: Any, array: Any, axis: int) -> Any:
+    """The array in the field's memory. Hybrid coefficients are the same from one call to the next."""
+    is_constant = not is_on_device(array) and array.size == array.shape[axis]
+    return constant_beside(field, array) if is_constant else module_of(field).asarray(array)
 
 
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:

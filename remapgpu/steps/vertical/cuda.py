@@ -4,10 +4,10 @@ import math
 from functools import cache
 from typing import Any
 
-import cupy
 import numpy as np
 
 from remapgpu.engines import ops
+from remapgpu.engines.arrays import constant_beside
 from remapgpu.engines.cuda.compiler import Kernel, cuda
 from remapgpu.runtime.jit import helper
 from remapgpu.steps.vertical import arithmetic
@@ -17,7 +17,8 @@ _ROWS_A_THREAD = 8
 
 
 def locate(shape: tuple[int, ...], operands: Any, n_levels: int, targets: Any, slots: Any, flags: int) -> None:
-    geometry = cupy.asarray(np.array([(*shape, math.prod(shape)), *(steps for _, steps in operands)], np.int64))
+    geometry = np.array([(*shape, math.prod(shape)), *(steps for _, steps in operands)], np.int64)
+    geometry = constant_beside(targets, geometry)
     arrays = [flat for flat, _ in operands]
     _locator(arrays[0].dtype.name).launch(
         -(-math.prod(shape) // _THREADS), geometry, *arrays, n_levels, len(slots), targets, slots, flags

@@ -1,9 +1,9 @@
 """Present arrays of any rank and axis order to a kernel as flat memory and four strides, without a transpose."""
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from remapgpu.engines.arrays import memory_order, module_of
 
@@ -18,14 +18,13 @@ class Operand(NamedTuple):
 
 def operand(array: Any, level_axis: int, follows_levels: bool = False) -> Operand:
     """`follows_levels` is for an array with a value for each target, in a loop that runs over the targets too."""
-    order = memory_order(array)
-    dense = module_of(array).ascontiguousarray(array.transpose(order))
-    steps = [0] * array.ndim
+    order, steps, size = memory_order(array), [0] * array.ndim, array.itemsize
+    dense = array if array.flags.c_contiguous else module_of(array).ascontiguousarray(array.transpose(order))
     for axis, length, stride in zip(order, dense.shape, dense.strides, strict=True):
-        steps[axis] = stride // dense.itemsize if length > 1 else 0
+        steps[axis] = stride // size if length > 1 else 0
     between_levels = steps[level_axis]
     steps[level_axis] *= follows_levels
-    return Operand(dense.reshape(-1), (*steps, between_levels))
+    return Operand(dense.ravel(), (*steps, between_levels))
 
 
 def folded(
@@ -39,9 +38,10 @@ def folded(
             lengths[-1], steps[-1] = lengths[-1] * shape[axis], along
         else:
             lengths, steps = [*lengths, shape[axis]], [*steps, along]
-    for index in np.ndindex(*lengths[:-RANK]):
+    steps_by_operand = list(zip(*steps, strict=True))
+    for index in itertools.product(*map(range, lengths[:-RANK])):
         parts = []
-        for n, each in enumerate(operands):
-            start = sum(position * step[n] for position, step in zip(index, steps, strict=False))
-            parts.append((each.flat[start:], (*(step[n] for step in steps[-RANK:]), each.steps[-1])))
+        for each, own in zip(operands, steps_by_operand, strict=True):
+            start = sum(map(operator.mul, index, own))
+            parts.append((each.flat[start:] if start else each.flat, (*own[-RANK:], each.steps[-1])))
         yield tuple(lengths[-RANK:]), tuple(parts)

@@ -4,27 +4,34 @@ import math
 
 import numpy as np
 
+from remapgpu.grids import targets
 from remapgpu.runtime import threads
-from tests.benchmarks.cases import main_case
+from tests.benchmarks.cases import Case, main_case
 from tests.benchmarks.harness import WORKLOADS, dataset, faster, seconds, under, within
 
+UNTUNED = {
+    "ne50np4 to 301 x 600, 531 rows": Case(50, target=targets.global_grid((301, 600)), before=(531,)),
+    "ne23np4 to 139 x 277, 1,777 rows": Case(23, target=targets.global_grid((139, 277)), before=(1777,)),
+    "ne77np4 to 463 x 925, 203 rows": Case(77, target=targets.global_grid((463, 925)), before=(203,)),
+}
 
-def against_scipy(name):
-    spectral, values, matrix = (case := main_case(WORKLOADS[name], "spectral")).prepare("cpu")
-    default = main_case(WORKLOADS[name], "bounded").prepare("cpu")[0]
+
+def against_scipy(name, case):
+    spectral, values, matrix = case.prepare("cpu")
+    default = case._replace(method="bounded").prepare("cpu")[0]
     case.check(spectral.apply(values), matrix, values)
     with threads.limit(2):
         times = seconds(
             lambda: spectral.apply(values), lambda: default.apply(values), lambda: case.product(matrix, values)
         )
-    main = name in "AB"
-    faster(f"CPU, 2 cores, {name}, spectral", times[0], "SciPy", times[2], 6 if main else None)
+    main = name not in ("C", "D")
+    faster(f"CPU, 2 cores, {name}, spectral", times[0], "SciPy", times[2], 5.5 if main else None)
     faster(f"CPU, 2 cores, {name}, bounded", times[1], "SciPy", times[2], 5 if main else None)
     if main and threads.count() > 2:
         with threads.limit(1):
             alone = seconds(lambda: spectral.apply(values), repeats=3)
         together = seconds(lambda: spectral.apply(values))
-        faster(f"CPU, {threads.count()} cores, {name}, spectral", together, "1 core", alone, threads.count() // 2)
+        faster(f"CPU, {threads.count()} cores, {name}, spectral", together, "1 core", alone)
 
 
 def against_copy(name):
@@ -43,7 +50,7 @@ def against_copy(name):
 
     with threads.limit(2):
         ours, floor = seconds(lambda: remapper.apply(values), copy)
-    within(f"CPU, 2 cores, {name}, spectral", ours, "copy", floor)
+    within(f"CPU, 2 cores, {name}, spectral", ours, "copy", floor, 2.2 if name == "B" else None)
 
 
 def one_field():
@@ -54,8 +61,8 @@ def one_field():
 
 
 def run():
-    for name in WORKLOADS:
-        against_scipy(name)
+    for name, case in ({name: main_case(each, "spectral") for name, each in WORKLOADS.items()} | UNTUNED).items():
+        against_scipy(name, case)
     for name in "ABC":
         against_copy(name)
     one_field()

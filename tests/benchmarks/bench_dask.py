@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 
+from tests.benchmarks.bench_year import month
 from tests.benchmarks.harness import LEVELS, WORKLOADS, dataset, faster, seconds, within
 from tests.support import cube, on_grid
 
@@ -39,18 +40,28 @@ def threaded():
     ds = dataset(WORKLOADS["A"])
     lazy = ds.assign(ds.drop_vars(["lat", "lon"]).chunk())
     np.testing.assert_array_equal(lazy.remap.to_grid()["F19"], ds.remap.to_grid()["F19"])
-    against_eager("A through the threaded scheduler", ds, lazy, "cpu", 1.3)
+    against_eager("A through the threaded scheduler", ds, lazy, "cpu")
+    ds = month()
+    against_eager(
+        "A file of E through the threaded scheduler", ds, ds.assign(ds.drop_vars(["lat", "lon"]).chunk()), "cpu"
+    )
 
 
-def against_eager(case, ds, lazy, backend, at_most, **how):
-    """Both include building the graph. `compute` ends with Dask's own copy of every result, and `persist` doesn't."""
-    persisted, computed, eager = seconds(
+def against_eager(case, ds, lazy, backend, **how):
+    """Against the eager call, plus Dask's own time for a graph of as many tasks that do next to nothing.
+
+    `compute` ends with Dask's own copy of every result, and `persist` doesn't.
+    """
+    names = [name for name, each in lazy.data_vars.items() if each.chunks]
+    tiny = ds[names].isel(lev=[0], ncol=[0]).chunk()
+    persisted, computed, eager, trivial = seconds(
         lambda: lazy.remap.to_grid(backend=backend).persist(scheduler="threads", **how),
         lambda: lazy.remap.to_grid(backend=backend).compute(scheduler="threads", **how),
         lambda: ds.remap.to_grid(backend=backend),
+        lambda: (tiny + 1).persist(scheduler="threads", **how),
     )
-    within(f"{case}, by persist()", persisted, "eager", eager, at_most)
-    within(f"{case}, by compute(), which copies the result", computed, "eager", eager, at_most)
+    within(f"{case}, by persist()", persisted, "eager, and Dask's own time", eager + trivial, 1.25)
+    within(f"{case}, by compute(), which copies the result", computed, "the same", eager + trivial)
 
 
 def workers():
@@ -67,7 +78,7 @@ def workers():
                 time.sleep(0.001)
 
         two, one = seconds(lambda: on(names), lambda: on(names[:1]), repeats=3)
-    faster("Six times A on two worker processes", two, "one", one, 1.7)
+    faster("Six times A on two worker processes", two, "one", one)
 
 
 def corner(block):

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,11 @@ def history(ne, deep, flat, times=1, levels=LEVELS):
     return dataset.set_coords(["lat", "lon"])
 
 
+def write(dataset, path, deflate):
+    """The netCDF library would move all of a netCDF-3 file's data again for each of its variables. SciPy doesn't."""
+    dataset.to_netcdf(path, format="NETCDF4" if deflate else "NETCDF3_64BIT", engine="netcdf4" if deflate else "scipy")
+
+
 class Bench:
     def __init__(self, folder):
         self.folder, self.out = folder, folder / "out"
@@ -55,9 +61,7 @@ class Bench:
             for variable in dataset.data_vars.values():
                 if deflate and "ncol" in variable.dims:
                     variable.encoding |= {"zlib": True, "complevel": 1}
-            dataset.to_netcdf(
-                folder / "0.nc", format="NETCDF4_CLASSIC" if deflate else "NETCDF3_64BIT", engine="netcdf4"
-            )
+            write(dataset, folder / "0.nc", deflate)
             for n in range(1, copies):
                 shutil.copy(folder / "0.nc", folder / f"{n}.nc")
         return folder
@@ -127,6 +131,15 @@ class Bench:
             return self.timed(inputs, lambda: list(pool.map(one, inputs.iterdir())), repeats=1)
 
 
+@contextmanager
+def opened_bench():
+    with tempfile.TemporaryDirectory() as temporary:
+        bench = Bench(Path(os.environ.get("REMAPGPU_BENCH_FOLDER", temporary)).absolute())
+        bench.folder.mkdir(exist_ok=True)
+        yield bench
+        shutil.rmtree(bench.out, ignore_errors=True)
+
+
 def workload_a(bench):
     for label, deflate in (("plain", False), ("deflate 1", True)):
         inputs = bench.workload("A", 8, deflate)
@@ -175,9 +188,7 @@ def backends(bench):
 
 
 def run():
-    with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(Path(os.environ.get("REMAPGPU_BENCH_FOLDER", temporary)).absolute())
-        bench.folder.mkdir(exist_ok=True)
+    with opened_bench() as bench:
         if missing := [peer for peer in PEERS if not shutil.which(peer)]:
             skipped("Files against ncremap and CDO", f"no {', '.join(missing)} on PATH")
         else:

@@ -14,7 +14,7 @@ def threaded():
     lazy = ds.assign(ds.drop_vars(["lat", "lon"]).chunk())
     result = lazy.remap.to_grid(backend="cuda").compute(scheduler="threads", num_workers=16)
     np.testing.assert_allclose(result["F19"], ds.remap.to_grid(backend="cpu")["F19"], atol=1e-5)
-    against_eager("GPU, A through 16 Dask threads", ds, lazy, "cuda", 1.5, num_workers=16)
+    against_eager("GPU, A through 16 Dask threads", ds, lazy, "cuda", num_workers=16)
 
 
 def past_32_bits():

@@ -7,7 +7,7 @@ import numpy as np
 from cupyx.scipy.sparse import csr_matrix
 
 from tests.benchmarks.bench_directions import applications
-from tests.benchmarks.harness import device_seconds, faster
+from tests.benchmarks.harness import device_copy_seconds, device_seconds, faster, within
 
 
 def against_cusparse(case, remapper, host, matrix):
@@ -15,6 +15,7 @@ def against_cusparse(case, remapper, host, matrix):
     np.testing.assert_allclose(remapper.apply(values)[-1].get().ravel(), matrix @ host[-1], atol=1e-5)
     ours, peer = device_seconds(lambda: remapper.apply(values)), device_seconds(lambda: on_device @ values.T)
     faster(f"GPU, {case}", ours, "cuSPARSE, users' layout", peer, 2)
+    within(f"GPU, {case}", ours, "copy", device_copy_seconds(values.nbytes + remapper.apply(values).nbytes))
 
 
 def run():

@@ -9,16 +9,14 @@ import os
 import shutil
 import statistics
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 import remapgpu
-from remapgpu.grids import Grid
-from tests.benchmarks.bench_files import Bench
+from tests.benchmarks.bench_files import opened_bench, write
+from tests.benchmarks.bench_year import SOURCE, month
 from tests.benchmarks.harness import faster, skipped, within
 
 PEER = """
@@ -35,21 +33,13 @@ result.to_zarr(output, zarr_format=2, encoding=dict.fromkeys(result.data_vars, c
 """
 
 
-def write_months(folder, source, files, deep, flat, levels):
-    """Smooth fields with a little noise, which compress about as real ones do."""
-    lat, lon = Grid.from_name(source).coordinates()
-    wave = (280 + 20 * np.cos(np.radians(lat)) * np.sin(np.radians(3 * lon))).astype("f4")
-    random = np.random.default_rng(0)
-    month = xr.Dataset({"lat": ("ncol", lat), "lon": ("ncol", lon)}, {"lev": np.arange(float(levels))})
-    for n in range(deep):
-        month[f"F{n}"] = ("time", "lev", "ncol"), wave + random.random((1, levels, wave.size), "f4")
-    for n in range(flat):
-        month[f"S{n}"] = ("time", "ncol"), wave + random.random((1, wave.size), "f4")
+def write_months(folder, files):
     folder.mkdir(exist_ok=True)
+    history = month()
     for n in range(files):
-        month["time"] = "time", [30.0 * n], {"units": "days since 2000-01-01", "calendar": "noleap"}
+        history["time"] = history["time"].copy(data=[30.0 * n])
         if not (folder / f"{n}.nc").exists():
-            month.to_netcdf(folder / f"{n}.nc", format="NETCDF3_64BIT", engine="netcdf4", unlimited_dims="time")
+            write(history, folder / f"{n}.nc", deflate=False)
 
 
 def timed(bench, store, command, repeats):
@@ -63,10 +53,10 @@ def timed(bench, store, command, repeats):
     return statistics.median(taken)
 
 
-def compare(bench, source="ne30pg2", files=3, deep=60, flat=450, levels=80, repeats=3):
-    inputs = bench.folder / f"months-{source}-{files}-{deep}-{flat}-{levels}"
+def compare(bench, files=3, repeats=3):
+    inputs = bench.folder / f"months-{files}"
     ours, theirs, weights = (bench.folder / name for name in ("ours.zarr", "theirs.zarr", "first-order.nc"))
-    write_months(inputs, source, files, deep, flat, levels)
+    write_months(inputs, files)
     convert = (sys.executable, "-m", "remapgpu", "convert", inputs, "-o", ours, "--grid", "180x360", "--quiet")
     case = f"{files} files of E to Zarr"
     smooth = timed(bench, ours, convert, repeats)
@@ -76,7 +66,7 @@ def compare(bench, source="ne30pg2", files=3, deep=60, flat=450, levels=80, repe
     if not (python := os.environ.get("ESMF_PYTHON")):
         skipped(f"{case} ({first_order:.2f} s) against xESMF", "ESMF_PYTHON is not set")
         return
-    remapgpu.Remapper(source, (180, 360), method="conservative").to_netcdf(weights)
+    remapgpu.Remapper(SOURCE, (180, 360), method="conservative").to_netcdf(weights)
     result = xr.open_zarr(ours, chunks=None)
     peer = timed(bench, theirs, (python, "-c", PEER, inputs, weights, theirs, result["F0"].encoding["chunks"][1]), 1)
     expected = xr.open_zarr(theirs, chunks=None)
@@ -90,7 +80,5 @@ def compare(bench, source="ne30pg2", files=3, deep=60, flat=450, levels=80, repe
 
 
 def run():
-    with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(Path(os.environ.get("REMAPGPU_BENCH_FOLDER", temporary)).absolute())
-        bench.folder.mkdir(exist_ok=True)
+    with opened_bench() as bench:
         compare(bench)

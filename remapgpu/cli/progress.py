@@ -10,6 +10,7 @@ from remapgpu.batch.conversion import Outcome
 from remapgpu.batch.run import ConversionError, Observer
 from remapgpu.cli.flags import in_flags
 from remapgpu.cli.text import counted
+from remapgpu.runtime import notices
 from remapgpu.runtime.text import one_line
 
 
@@ -22,6 +23,8 @@ class Report(Observer):
         self._shown: Counter[Path] = Counter()
         self._bar: Any = None
         self._has_started = False
+        if quiet:
+            notices.silence()
 
     def __enter__(self) -> Self:
         return self

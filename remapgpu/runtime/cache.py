@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from remapgpu.errors import RemapError
-from remapgpu.runtime import forks, memory
+from remapgpu.runtime import forks, memory, notices
 
 Value = TypeVar("Value")
 
@@ -73,7 +73,8 @@ class Cache:
         if promised is not mine:
             return promised.result()
         try:
-            value = build()
+            with notices.setting_up():
+                value = build()
             self._store(key, value)
             mine.set_result(value)
             return value

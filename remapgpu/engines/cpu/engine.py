@@ -20,7 +20,7 @@ from remapgpu.engines.smooth import tiles as smooth_tiles
 from remapgpu.engines.smooth.cpu import row_ranges
 from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import Tiles, TileShape
-from remapgpu.runtime import cache, notices, threads
+from remapgpu.runtime import cache, threads
 from remapgpu.weights.model import ABSENT, Operation
 from remapgpu.weights.recipe import Recipe
 
@@ -104,7 +104,6 @@ def _plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     return cache.shared.get(("cpu", recipe.token, dtype, level_last), lambda: _build_plan(recipe, dtype, level_last))
 
 
-@notices.setting_up()
 def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
     weights = recipe.build(dtype)
     stencils, smooths = tiles.Stencils.of(weights), weights.reconstruction is not None

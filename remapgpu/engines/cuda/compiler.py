@@ -15,7 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from remapgpu.runtime import diskcache, jit
+from remapgpu.runtime import diskcache, jit, notices
 from remapgpu.runtime.upstream import compiler as upstream_numba
 
 __all__ = ["Kernel", "cuda"]
@@ -85,7 +85,8 @@ class Kernel:
         for path in paths:
             if code := diskcache.load(path):
                 return code
-        code = self.compile(capability)
+        with notices.compiling():
+            code = self.compile(capability)
         for path in paths:
             if diskcache.save(path, code):
                 break

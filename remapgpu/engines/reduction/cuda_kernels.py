@@ -123,10 +123,10 @@ def averager(variant: Variant) -> Kernel:
         slab, tile = divmod(uint32(cuda.blockIdx.x), uint32(n_tiles))
         thread = uint32(cuda.threadIdx.x)
         row = int32(first_row + slab * passes_a_block * rows_a_pass)
-        end_row = int32(min(row + passes_a_block * rows_a_pass, last_end))
+        end_row = min(int32(row + passes_a_block * rows_a_pass), int32(last_end))
         place = thread if point_last else thread // uint32(rows_a_pass) * rows_a_pass
-        column: Any = min(runs[int64(tile) * (TILE // RUN) + place // RUN] + place % RUN, n_source - 1)
-        column = int32(column)
+        first_in_run: Any = runs[int64(tile) * (TILE // RUN) + place // RUN]
+        column: Any = min(int32(first_in_run + place % RUN), int32(n_source - 1))
         first_piece, count = piece_starts[tile], int32(piece_starts[tile + 1] - piece_starts[tile])
         first_term, end_of_terms = term_starts[first_piece], term_starts[first_piece + count]
         fetch(source, row, end_row, column, n_source, levels, one)

@@ -40,8 +40,8 @@ def is_missing(values: Any) -> Any:
     # No fill value fits in half precision, and whole numbers have none.
     if values.dtype.kind != "f" or values.dtype.itemsize < 4:
         return values != values
-    *exact, low, high = fill_values(values.dtype)
-    missing = (values != values) | ((abs(values) >= low) & (abs(values) < high))
+    (*exact, low, high), magnitudes = fill_values(values.dtype), abs(values)
+    missing = (values != values) | ((magnitudes >= low) & (magnitudes < high))
     for fill in set(exact):
         missing |= values == fill
     return missing

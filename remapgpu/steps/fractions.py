@@ -72,16 +72,16 @@ class TimesFraction:
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         (fraction,), xp = auxiliaries, module_of(arrays[0])
-        is_missing = ops.is_missing(arrays[0])
+        is_inside, zero = fraction > 0, fraction.dtype.type(0)
+        is_missing = _missing_inside(arrays[0], is_inside)
         for other in arrays[1:]:
-            is_missing |= ops.is_missing(other)
+            is_missing |= _missing_inside(other, is_inside)
         if self.land_fraction and fraction.size and fraction.max() < _LEAST_LAND and not is_missing.all():
             raise RemapError(
                 f"{self.land_fraction!r} is zero everywhere, as it is in a difference or an anomaly, so it can't "
                 "weight the fields. Before subtracting, use "
                 f"ds.set_coords(['lat', 'lon', {self.land_fraction!r}, 'area']). Or pass fraction=False."
             )
-        is_inside, zero = fraction > 0, fraction.dtype.type(0)
         counts = is_inside & ~is_missing
         products = [xp.where(counts, each.astype(fraction.dtype, copy=False), zero) * fraction for each in arrays]
         # Asking a GPU whether there are gaps would take longer than remapping one more array.
@@ -114,6 +114,14 @@ class Rounded:
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         return [module_of(each).rint(each) for each in arrays]
+
+
+def _missing_inside(values: Array, is_inside: Array) -> Array:
+    """`ops.is_missing`, which takes ten passes, except that any huge value outside the fraction may count too."""
+    if is_on_device(values) or values.dtype.itemsize < 4:
+        return ops.is_missing(values)
+    is_unusual = ~(abs(values) < ops.LEAST_FILL)
+    return ops.is_missing(values) if (is_unusual & is_inside).any() else is_unusual
 
 
 def without_gaps(fraction: Array) -> Array:

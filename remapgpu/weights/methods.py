@@ -67,7 +67,7 @@ class Method:
                 "Use 'bilinear', or leave method= out."
             )
         if self.needs_nodes and source.holds_means:
-            cures = "'conservative', 'bilinear' or 'nearest'" if target.has_cells else "'bilinear' or 'nearest'"
+            cures = "'conservative_smooth', 'conservative', " * target.has_cells + "'bilinear' or 'nearest'"
             raise RemapError(
                 f"The {self.name} method evaluates an element's polynomial, but {source.name} holds means over cells, "
                 f"which define none. Use {cures}, or leave method= out."

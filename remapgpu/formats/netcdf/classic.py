@@ -67,18 +67,18 @@ def obstacle(groups: list[Group], data_model: str) -> str | None:
         version = VERSIONS[data_model]
         if max((_stored_bytes(each, root) for each in root.variables.values()), default=0) > (version << 31) - 4:
             return f"a variable is larger than {2 * version} GiB"
-        if version == 1 and max(_layout(root, version)[0], default=0) >= 1 << 31:
+        if version == 1 and max(_Encoder(root, version).layout()[0], default=0) >= 1 << 31:
             return "a variable would start past 2 GiB"
     return None
 
 
 @contextmanager
 def create(path: Path, groups: list[Group], data_model: str) -> Iterator[Sinks]:
-    root, version = groups[0], VERSIONS[data_model]
-    starts, size = _layout(root, version)
+    root, encoder = groups[0], _Encoder(groups[0], VERSIONS[data_model])
+    starts, size = encoder.layout()
     with path.open("r+b", buffering=0) as file:
         os.ftruncate(file.fileno(), size)
-        write_from(file.fileno(), np.frombuffer(_Encoder(version).header(root, starts), np.uint8), 0)
+        write_from(file.fileno(), np.frombuffer(encoder.header(starts), np.uint8), 0)
         places = extents(file.fileno(), root, starts)
         for name, variable in root.variables.items():
             variable.copy_to(places[name].write)
@@ -100,17 +100,6 @@ def _record_bytes(group: Group) -> int:
     return sum(_stored_bytes(variable, group, padded=len(variables) > 1) for variable in variables)
 
 
-def _layout(root: Group, version: int) -> tuple[list[int], int]:
-    """Where each variable starts, and the size of the file."""
-    end, starts = len(_Encoder(version).header(root, [0] * len(root.variables))), {}
-    size = end + _record_bytes(root) * sum(root.dims[dim] for dim in root.unlimited)
-    for name, variable in sorted(root.variables.items(), key=lambda item: _in_records(item[1], root)):
-        starts[name] = end
-        end += _stored_bytes(variable, root)
-        size += 0 if _in_records(variable, root) else _stored_bytes(variable, root)
-    return [starts[name] for name in root.variables], size
-
-
 def attribute_values(value: Any, has_int64: bool) -> np.ndarray:
     """An attribute as the classic formats store it. Python's integers are narrowed where they fit."""
     if isinstance(value, str | bytes):
@@ -121,20 +110,35 @@ def attribute_values(value: Any, has_int64: bool) -> np.ndarray:
 
 
 class _Encoder:
-    def __init__(self, version: int) -> None:
-        self.version = version
-
-    def header(self, root: Group, starts: list[int]) -> bytes:
-        dims = {name: self._count(0 if name in root.unlimited else size) for name, size in root.dims.items()}
-        ids = {name: self._count(n) for n, name in enumerate(dims)}
-        variables = {
+    def __init__(self, root: Group, version: int) -> None:
+        self.root, self.version = root, version
+        ids = {name: self._count(n) for n, name in enumerate(root.dims)}
+        self._variables = {
             name: self._count(len(variable.dims))
             + b"".join(ids[dim] for dim in variable.dims)
             + self._attributes(variable.attrs)
             + self._type(variable.dtype)
             + self._count(_stored_bytes(variable, root))
-            + start.to_bytes(4 if self.version == 1 else 8)
-            for (name, variable), start in zip(root.variables.items(), starts, strict=True)
+            for name, variable in root.variables.items()
+        }
+
+    def layout(self) -> tuple[list[int], int]:
+        """Where each variable starts, and the size of the file."""
+        root = self.root
+        end, starts = len(self.header([0] * len(root.variables))), {}
+        size = end + _record_bytes(root) * sum(root.dims[dim] for dim in root.unlimited)
+        for name, variable in sorted(root.variables.items(), key=lambda item: _in_records(item[1], root)):
+            starts[name] = end
+            end += _stored_bytes(variable, root)
+            size += 0 if _in_records(variable, root) else _stored_bytes(variable, root)
+        return [starts[name] for name in root.variables], size
+
+    def header(self, starts: list[int]) -> bytes:
+        root = self.root
+        dims = {name: self._count(0 if name in root.unlimited else size) for name, size in root.dims.items()}
+        variables = {
+            name: described + start.to_bytes(4 if self.version == 1 else 8)
+            for (name, described), start in zip(self._variables.items(), starts, strict=True)
         }
         return (
             b"CDF"

@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from netCDF4 import default_fillvals
 
 from remapgpu.formats.packing import FILL_KEYS, Attributes, is_packed
 from remapgpu.runtime import upstream
+from remapgpu.runtime.jit import kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +61,26 @@ class Encoding:
         if self.significant_digits is not None:
             _round_bits(values, self.significant_digits)
         fill = next((np.ravel(self.attrs[key])[0] for key in FILL_KEYS if key in self.attrs), None)
-        # The least value is NaN if any is, and finding it needs no temporary array.
-        if isinstance(fill, np.number) and not self.recoding and np.isnan(values.min()):
-            np.copyto(values, fill, where=np.isnan(values))
+        if not isinstance(fill, np.number) or self.recoding:
+            return values
+        values = np.require(values, requirements="CW")
+        words = np.dtype(f"u{values.itemsize}")
+        fill_bits, infinity_bits = np.array([fill, np.inf], values.dtype).view(words)
+        _gap_filler(words)(values.reshape(-1).view(words), fill_bits, infinity_bits)
         return values
+
+
+@cache
+def _gap_filler(words: np.dtype) -> Callable[..., None]:
+    """NumPy needs three passes to replace NaN. This works on the bits, since Numba has no half precision."""
+    word = words.type
+    all_but_sign = word(np.iinfo(words).max >> 1)
+
+    def fill_gaps(bits: np.ndarray, fill: Any, infinity: Any) -> None:
+        for n in range(len(bits)):
+            bits[n] = fill if word(bits[n] & all_but_sign) > infinity else bits[n]
+
+    return kernel(fill_gaps, words)
 
 
 def _recoded(values: np.ndarray, attrs: Attributes, encoding: Attributes) -> xr.Variable:

@@ -3,6 +3,7 @@
 The netCDF library would take three times the CPU time, all of it under one lock.
 """
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -35,10 +36,18 @@ def write_from(descriptor: int, buffer: np.ndarray, offset: int) -> None:
 
 
 @kernel
-def _swap_words(words: np.ndarray) -> None:
+def _swap_words(words: np.ndarray, swapped: np.ndarray) -> None:
     for n in range(len(words)):
         word = words[n]
-        words[n] = word << 24 | word << 8 & 0xFF0000 | word >> 8 & 0xFF00 | word >> 24
+        swapped[n] = word << 24 | word << 8 & 0xFF0000 | word >> 8 & 0xFF00 | word >> 24
+
+
+def _copy_swapped(values: np.ndarray, out: np.ndarray) -> None:
+    # Fields are nearly all of this size. NumPy swaps a number at a time, which takes as long as the reading.
+    if values.itemsize == 4:
+        _swap_words(np.require(values, requirements="WA").view(np.uint32), out.view(np.uint32))
+    else:
+        out[...] = values.byteswap()
 
 
 @dataclass(frozen=True)
@@ -53,26 +62,23 @@ class Extent:
 
     def read(self, slab: Slab) -> np.ndarray:
         values = np.empty(shape_of(slab), self.dtype.newbyteorder("="))
+        scratch = self._scratch(values)
         for offset, piece in self._pieces(slab, values):
-            read_into(self.descriptor, piece, offset)
-            self._swap(piece)
+            read_into(self.descriptor, piece if self.dtype.isnative else scratch[: piece.size], offset)
+            if not self.dtype.isnative:
+                _copy_swapped(scratch[: piece.size], piece)
         return values
 
     def write(self, slab: Slab, values: np.ndarray) -> None:
-        scratch = np.empty(min(values.size, _PIECE_BYTES // self.dtype.itemsize), self.dtype.newbyteorder("="))
-        for offset, piece in self._pieces(slab, np.ascontiguousarray(values)):
-            scratch[: piece.size] = piece
-            self._swap(scratch[: piece.size])
-            write_from(self.descriptor, scratch[: piece.size], offset)
+        values = np.ascontiguousarray(values, self.dtype.newbyteorder("="))
+        scratch = self._scratch(values)
+        for offset, piece in self._pieces(slab, values):
+            if not self.dtype.isnative:
+                _copy_swapped(piece, scratch[: piece.size])
+            write_from(self.descriptor, piece if self.dtype.isnative else scratch[: piece.size], offset)
 
-    def _swap(self, piece: np.ndarray) -> None:
-        if self.dtype.isnative:
-            return
-        # Fields are nearly all of this size. NumPy swaps a number at a time, which takes as long as the reading.
-        if piece.itemsize == 4:
-            _swap_words(piece.view(np.uint32))
-        else:
-            piece.byteswap(inplace=True)
+    def _scratch(self, values: np.ndarray) -> np.ndarray:
+        return np.empty(min(values.size, _PIECE_BYTES // values.itemsize), values.dtype)
 
     def _pieces(self, slab: Slab, values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Views of `values` that are each one run of bytes in the file, with their offsets."""
@@ -85,7 +91,7 @@ class Extent:
             strides[0], outer = self.record_bytes or 0, max(outer, 1)
         first = self.start + sum(each.start * stride for each, stride in zip(slab, strides, strict=True))
         runs = values.reshape(math.prod(block[:outer]), -1)
-        for index, run in zip(np.ndindex(*block[:outer]), runs, strict=True):
+        for index, run in zip(itertools.product(*map(range, block[:outer])), runs, strict=True):
             offset = first + sum(n * stride for n, stride in zip(index, strides, strict=False))
             for start in range(0, run.size, _PIECE_BYTES // size):
                 yield offset + start * size, run[start : start + _PIECE_BYTES // size]

@@ -99,7 +99,11 @@ class FileJob:
             if output_chunks and (lengths := output_chunks.get(str(output.name))):
                 for dim, length in zip(output.dims, lengths, strict=True):
                     steps[dim] = math.ceil(steps.get(dim, 1) / length) * length
-        return pieces.cut(task, list(leading), steps)
+        cut = pieces.cut(task, list(leading), steps)
+        if cut.large and self._plan.itinerary:
+            # A track takes each time whole.
+            pieces.require_room(cut.nbytes)
+        return cut
 
     def _encoding(self, output: Output, significant_digits: int | None) -> Encoding:
         source_attrs = self._inputs[output.name].attrs

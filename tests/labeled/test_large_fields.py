@@ -4,6 +4,7 @@ import errno
 import threading
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 import xarray as xr
@@ -16,6 +17,7 @@ from remapgpu.execute.large import cutting
 from remapgpu.formats.netcdf import chunks, extents
 from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.pixels import Healpix
+from remapgpu.runtime import cache
 from remapgpu.weights.methods import METHODS
 from remapgpu.weights.patches import Patch
 from remapgpu.weights.recipe import Recipe
@@ -285,6 +287,21 @@ def test_dask_never_holds_all_the_columns(method, make_large):
     with Callback(posttask=note):
         lazy.sum().compute(scheduler="sync")
     assert 0 < max(held) < ds.T_mid.nbytes / 2
+
+
+@pytest.mark.parametrize("keywords", [{"grid": 4}, {"zonal_mean": True}], ids=str)
+def test_the_graph_of_a_file_can_travel_to_workers(keywords, make_large):
+    """The pressure isn't in chunks, and the field's levels are."""
+    ds, keywords = eamxx().drop_vars("horiz_winds"), keywords | {"plev": PLEV}
+    whole = call(ds, **keywords)
+    ds.to_netcdf("in.nc")
+    cut = make_large()
+    with xr.open_dataset("in.nc", decode_times=False) as opened:
+        lazy = call(opened.assign(T_mid=opened.T_mid.chunk(time=1, ncol=400, lev=6)), **keywords)
+        assert cut
+        sent = cloudpickle.dumps(lazy)
+        cache.shared.clear()
+        assert_same(cloudpickle.loads(sent).compute(), whole)
 
 
 @pytest.mark.parametrize("keywords", [{"grid": "2x3", "method": "conservative_smooth"}, {"global_mean": True}], ids=str)

@@ -63,7 +63,7 @@ class Encoding:
         fill = next((np.ravel(self.attrs[key])[0] for key in FILL_KEYS if key in self.attrs), None)
         if not isinstance(fill, np.number) or self.recoding:
             return values
-        values = np.require(values, requirements="CW")
+        values = np.require(values, requirements=["C", "W"])
         words = np.dtype(f"u{values.itemsize}")
         fill_bits, infinity_bits = np.array([fill, np.inf], values.dtype).view(words)
         _gap_filler(words)(values.reshape(-1).view(words), fill_bits, infinity_bits)

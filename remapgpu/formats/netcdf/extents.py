@@ -45,7 +45,7 @@ def _swap_words(words: np.ndarray, swapped: np.ndarray) -> None:
 def _copy_swapped(values: np.ndarray, out: np.ndarray) -> None:
     # Fields are nearly all of this size. NumPy swaps a number at a time, which takes as long as the reading.
     if values.itemsize == 4:
-        _swap_words(np.require(values, requirements="WA").view(np.uint32), out.view(np.uint32))
+        _swap_words(np.require(values, requirements=["W", "A"]).view(np.uint32), out.view(np.uint32))
     else:
         out[...] = values.byteswap()
 

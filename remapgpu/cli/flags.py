@@ -21,9 +21,7 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _grid(text: str) -> float | tuple[int, int] | str:
-    if shape := re.fullmatch(r"(\d+)[xX](\d+)", text):
-        return int(shape[1]), int(shape[2])
+def _grid(text: str) -> float | str:
     try:
         return float(text)
     except ValueError:

@@ -304,7 +304,9 @@ def test_the_graph_of_a_file_can_travel_to_workers(keywords, make_large):
         assert_same(cloudpickle.loads(sent).compute(), whole)
 
 
-@pytest.mark.parametrize("keywords", [{"grid": "2x3", "method": "conservative_smooth"}, {"global_mean": True}], ids=str)
+@pytest.mark.parametrize(
+    "keywords", [{"grid": (2, 3), "method": "conservative_smooth"}, {"global_mean": True}], ids=str
+)
 def test_cuda(keywords, cupy, make_large, monkeypatch):
     """Two strips, and two patches. With a GPU, every case above runs on it too."""
     ds = eamxx("ne2pg2", times=1, levels=4)[["lat", "lon", "T_mid"]]

@@ -27,6 +27,8 @@ from remapgpu.plan.targets.labeled import LabeledTarget
 from remapgpu.runtime import cache
 
 _SHAPE = re.compile(r"(\d{1,12})x(\d{1,12})", re.IGNORECASE | re.ASCII)
+# In degrees. The coarsest grid that is known by its spacing is CESM's 10x15.
+_WIDEST_NAMED_CELL = 15
 # In lower case, f09 and f19 are CESM's finite-volume grids, which aren't Gaussian.
 _GAUSSIAN = re.compile(r"F(0|[1-9]\d{0,11})", re.ASCII)
 _HEALPIX = re.compile(r"healpix:(-?\d{1,12})(?::(nested|nest|ring))?", re.IGNORECASE | re.ASCII)
@@ -78,13 +80,25 @@ def _named(name: str) -> LabeledTarget | None:
     if names.is_name(name):
         return read(Grid.from_name(name))
     if parts := _SHAPE.fullmatch(name):
-        return read((int(parts[1]), int(parts[2])))
+        return read(_counts(int(parts[1]), int(parts[2])))
     if parts := _GAUSSIAN.fullmatch(name):
         return labels.on_lat_and_lon(gaussian_grid(int(parts[1])))
     if parts := _HEALPIX.fullmatch(name):
         pixels = Healpix(int(parts[1]), nested=(parts[2] or "").lower() != "ring")
         return cache.shared.get(("target", pixels.token), lambda: labels.on_healpix(pixels))
     return None
+
+
+def _counts(rows: int, columns: int) -> tuple[int, int]:
+    """The shape in a name such as 180x360. But to most people 1x1 and 4x5 are degrees, as in CESM's names of grids."""
+    fewer, more = sorted((rows, columns))
+    if not 0 < more <= min(_WIDEST_NAMED_CELL, 1.5 * fewer):
+        return rows, columns
+    raise RemapError(
+        f"The target {rows}x{columns} could be a cell's size in degrees, or the numbers of latitudes and longitudes. "
+        f"For cells of about that size, pass {round(180 / rows)}x{round(360 / columns)}. "
+        "For so few cells, give their centres with lat= and lon=."
+    )
 
 
 def _of_dataset(data: xr.Dataset | xr.DataArray) -> LabeledTarget:

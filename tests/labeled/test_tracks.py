@@ -197,6 +197,16 @@ def test_a_csv_file_on_the_command_line(history, tmp_path, format):
     np.testing.assert_array_equal(result["time"], table["time"])
 
 
+def test_the_cure_for_pressures_without_units_is_one_that_a_table_can_take(history):
+    table = flight().drop(columns="plev")
+    with pytest.raises(RemapError, match=r"could be meant as hPa.*pressure_hPa or pressure_Pa"):
+        history.remap.to_points(table.assign(pressure=500.0), vars="T")
+    expected = history.remap.to_points(table, plev=["500hPa"], vars="T")["T"].squeeze("plev")
+    assert expected.notnull().all()
+    for cured in table.assign(pressure_hPa=500.0), table.assign(pressure_Pa=50000.0):
+        np.testing.assert_allclose(history.remap.to_points(cured, vars="T")["T"], expected, rtol=1e-11)
+
+
 @pytest.mark.parametrize(
     ("changed", "keywords", "message"),
     [

@@ -83,14 +83,24 @@ def own_levels(name: str, given: xr.DataArray) -> np.ndarray:
         raise RemapError(f"The points' {name} must be numbers, not {given.dtype}.")
     values, are_bare = (each.ravel() for each in _in_si_units(name, given))
     values[~(np.abs(values) < LEAST_FILL)] = np.nan
-    _check_pressures(name, values[values == values], are_bare[values == values])
+    known = values == values
+    if name == "plev" and _could_be_hectopascals(values[known & are_bare]):
+        raise RemapError(
+            f"The points' pressures have no units, and are at most {values[known & are_bare].max():g}, so they could "
+            "be meant as hPa. Call their column pressure_hPa or pressure_Pa, or give it a units attribute."
+        )
+    _check_pressures(name, values[known], are_bare[known])
     return values
+
+
+def _could_be_hectopascals(bare: np.ndarray) -> bool:
+    return bool(bare.size and bare.max() <= _MOST_HECTOPASCALS)
 
 
 def _check_pressures(name: str, values: np.ndarray, are_bare: np.ndarray) -> None:
     if name == "plev" and values.min(initial=1) <= 0:
         raise RemapError(f"plev= takes pressures above zero, not {values.min():g}.")
-    if name == "plev" and are_bare.any() and (bare := values[are_bare]).max() <= _MOST_HECTOPASCALS:
+    if name == "plev" and _could_be_hectopascals(bare := values[are_bare]):
         raise RemapError(
             f"plev= is in Pa, but the levels {', '.join(f'{each:g}' for each in bare[:20])} could be meant as hPa. "
             f"Give their units, as in '{bare[0]:g}hPa' or '{bare[0]:g}Pa', or multiply hPa by 100."

@@ -87,6 +87,25 @@ def test_explain_gives_each_variable_its_steps_or_its_reason():
     assert "Target: 1 point" in repr(history().remap.explain(points=True, lat=[0], lon=[0]))
 
 
+def test_explain_shows_each_reason_once_and_counts_what_was_not_asked_for():
+    ds = history()
+    ds = ds.assign({f"FIELD{number}": ds["TS"] for number in range(300)})
+    table = ds.remap.explain(5, plev=[85000], vars="T")
+    unwanted = [row.variable for row in table.rows if row.steps == "dropped: it wasn't asked for"]
+    assert {f"FIELD{number}" for number in range(300)} <= set(unwanted)
+    assert len(repr(table).splitlines()) < 15
+    for shown in repr(table), table._repr_html_():
+        assert f"{len(unwanted)} variables" in shown and "FIELD" not in shown
+        assert shown.count("it describes the old levels") == 1 and "hyam" in shown
+
+
+def test_explain_names_every_variable_that_it_copies():
+    names = {f"<scalar{number}>": number for number in range(300)}
+    table = history().assign(names).remap.explain(5)
+    assert all(name in repr(table) for name in names) and repr(table).count("no horizontal axis") == 1
+    assert "&lt;scalar299&gt;" in table._repr_html_() and "<scalar" not in table._repr_html_()
+
+
 def test_explain_reads_no_field(tmp_path, monkeypatch):
     with xr.open_dataset(write(tmp_path / "h.nc")) as ds:
         unreadable = remapgpu.runtime.upstream.lazy_array(ds["PS"].shape, ds["PS"].dtype, pytest.fail)

@@ -20,7 +20,7 @@ from remapgpu.grids.kinds.polygons import Polygons
 from remapgpu.plan import metadata, tasks
 from remapgpu.plan.fields import Field
 from remapgpu.plan.metadata import Surroundings
-from remapgpu.plan.model import Metadata, Output, Plan, Task
+from remapgpu.plan.model import NOT_WANTED, Metadata, Output, Plan, Task
 from remapgpu.plan.options import Options
 from remapgpu.plan.steps import StepPlanner
 from remapgpu.plan.surfaces import areas
@@ -28,7 +28,6 @@ from remapgpu.plan.targets import LabeledTarget, bands
 from remapgpu.plan.tracks.tables import POINTS
 from remapgpu.plan.vertical.routes import SURFACE_ATTRIBUTE
 
-_NOT_WANTED = "it was left out"
 _LEFT_AS_THEY_WERE = " Remap such fields apart from the others, with their own source= or weights=, or leave them out."
 
 
@@ -59,7 +58,7 @@ class _Builder:
         self._outdated = self._outdated_variables()
 
     def plan(self) -> Plan:
-        variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, _NOT_WANTED) | self._outdated
+        variables, dropped = self._variables, dict.fromkeys(self._selection.excluded, NOT_WANTED) | self._outdated
         placed = {key: self._schema.horizontal_of(key) for key in variables if key not in dropped}
         meaningless = self._without_a_mean(placed)
         unfit = self._staggered(placed) | self._along_replaced_axes(placed)
@@ -70,11 +69,11 @@ class _Builder:
         unplaced, is_selective = self._unplaced(others, has_fields=bool(fields)), self._selection.fields is not None
         unwanted = [key for key, on in placed.items() if on and key not in fields]
         unwanted += [key for key in unplaced if is_selective and key not in (self._selection.fields or ())]
-        dropped |= dict.fromkeys(unwanted, _NOT_WANTED)
+        dropped |= dict.fromkeys(unwanted, NOT_WANTED)
         unplaced = {key: dims for key, dims in unplaced.items() if key not in dropped}
         has_columns = bool(self._schema.horizontals[0].dims)
         if is_selective and not has_columns:
-            dropped |= dict.fromkeys(self._unchosen_surfaces(others, fields), _NOT_WANTED)
+            dropped |= dict.fromkeys(self._unchosen_surfaces(others, fields), NOT_WANTED)
         copied = {
             key: "it has no horizontal axis" if has_columns else "it has no levels"
             for key in others

@@ -1,5 +1,7 @@
 """A Plan as a table, in plain text and in HTML."""
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from html import escape
@@ -7,7 +9,7 @@ from typing import NamedTuple
 
 from remapgpu.discover.horizontal.axes import Horizontal
 from remapgpu.discover.variables import Variables
-from remapgpu.plan.model import Plan
+from remapgpu.plan.model import NOT_WANTED, Plan
 from remapgpu.runtime.text import one_line
 
 
@@ -19,8 +21,15 @@ class Row(NamedTuple):
     steps: str
     """Those besides the horizontal one, or why the variable is copied or dropped."""
 
+    @property
+    def is_passed_over(self) -> bool:
+        """Whether the variable is copied or dropped, and not remapped."""
+        return self.steps.startswith(("copied: ", "dropped: "))
+
 
 _HEADINGS = Row("Variable", "Axes", "Grid", "Method", "Steps")
+_LINE_WIDTH = 100
+_MOST_UNWANTED_NAMES = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,17 +46,42 @@ class Explanation:
 
     def __repr__(self) -> str:
         lines = [f"{label + ':':<8}{one_line(text)}" for label, text in self.summary]
-        if self.rows:
-            table = [[one_line(cell) for cell in row] for row in (_HEADINGS, *self.rows)]
+        if rows := self._tabulated():
+            table = [[one_line(cell) for cell in row] for row in (_HEADINGS, *rows)]
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)]
+        wrapper = textwrap.TextWrapper(_LINE_WIDTH, subsequent_indent="  ", break_long_words=False)
+        if groups := [wrapper.fill(one_line(f"{label}: {names}")) for label, names in self._grouped()]:
+            lines += ["", *groups]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        summary = "<br>".join(f"<b>{escape(label)}:</b> {escape(text)}" for label, text in self.summary)
-        body = "".join(_html_row("td", row) for row in self.rows)
+        body = "".join(_html_row("td", row) for row in self._tabulated())
         table = f"<table><thead>{_html_row('th', _HEADINGS)}</thead><tbody>{body}</tbody></table>" if body else ""
-        return f"<div><p>{summary}</p>{table}</div>"
+        return f"<div>{_html_paragraph(self.summary)}{table}{_html_paragraph(self._grouped())}</div>"
+
+    def _tabulated(self) -> list[Row]:
+        return [row for row in self.rows if not row.is_passed_over]
+
+    def _grouped(self) -> Iterator[tuple[str, str]]:
+        """Each reason for copying or dropping, with its variables. A history has hundreds, too many for a row each."""
+        groups = defaultdict(list)
+        for row in self.rows:
+            if row.is_passed_over:
+                groups[row.steps].append(row.variable)
+        for steps, names in sorted(groups.items()):
+            fate, reason = steps.split(": ", 1)
+            # Only what the caller chose to leave out can go unnamed.
+            counted = reason == NOT_WANTED and len(names) > _MOST_UNWANTED_NAMES
+            yield (
+                f"{fate.capitalize()} ({reason})",
+                f"{len(names):,} variables" if counted else ", ".join(sorted(names)),
+            )
+
+
+def _html_paragraph(entries: Iterable[tuple[str, str]]) -> str:
+    lines = "<br>".join(f"<b>{escape(label)}:</b> {escape(text)}" for label, text in entries)
+    return f"<p>{lines}</p>" if lines else ""
 
 
 def _html_row(tag: str, cells: Iterable[str]) -> str:

@@ -20,6 +20,9 @@ from remapgpu.plan.tracks.itineraries import Itinerary
 from remapgpu.steps.model import Steps
 from remapgpu.weights.recipe import Recipe
 
+NOT_WANTED = "it wasn't asked for"
+"""Why a variable is dropped, if `vars=` or an exclusion left it out."""
+
 # About what the description of one variable takes in memory.
 _BYTES_A_VARIABLE = 4096
 

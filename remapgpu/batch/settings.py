@@ -7,6 +7,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from remapgpu.errors import RemapError
 from remapgpu.formats.netcdf.model import Group
 from remapgpu.plan import targets
@@ -38,6 +40,8 @@ class Settings:
     """For the history attribute."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.points, bool | np.bool_):
+            raise RemapError("points is True or False. Give the places in lat and lon, or a table of them as track.")
         Request.from_keywords(self.keywords, self.points and "grid" not in self.keywords)
         check_choice("format", self.format, (None, *FORMATS))
         check_range("deflate", self.deflate, 0, 9)

@@ -106,6 +106,7 @@ def test_a_grid_file_counts_as_an_input():
         ("run", "out", {"vars": "T", "exclude": "T"}, "both asked for and excluded"),
         ("run", "out", {"method": "cubic"}, "method='cubic' is not known"),
         ("run", "out", {"deflate": 10}, "deflate is a whole number"),
+        ("run", "out", {"points": "stations.csv"}, "a table of them as track"),
         ("run", "out", {"jobs": 0}, "jobs is a whole number"),
         ("run", "out", {"deflate": 1, "format": "classic"}, "can't be compressed"),
         ("run", "out", {"grid": "absent.nc"}, "Give degrees"),

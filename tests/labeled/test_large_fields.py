@@ -232,6 +232,53 @@ def test_a_full_temporary_folder_is_named(make_large, monkeypatch):
     assert not Path("out.nc").exists()
 
 
+def test_a_missing_temporary_folder_is_named(make_large, monkeypatch, tmp_path):
+    """TMPDIR is read afresh, so it can be mended in a notebook."""
+    ds = eamxx(times=1).drop_vars("horiz_winds")
+    ds.to_netcdf("in.nc", encoding={name: {"zlib": True} for name in ("T_mid", "p_mid")})
+    whole = call(ds, grid=4, plev=PLEV)
+    make_large()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with xr.open_dataset("in.nc") as opened:
+        with pytest.raises(RemapError, match=r"absent, which .*No such file.* room for 0\.1 GB"):
+            call(opened, grid=4, plev=PLEV)
+        monkeypatch.setenv("TMPDIR", str(tmp_path))
+        assert_same(call(opened, grid=4, plev=PLEV), whole)
+
+
+SELECTIONS = {
+    "one time": lambda ds: ds.isel(time=1),
+    "a list of times": lambda ds: ds.isel(time=[1, 0]),
+    "new chunks": lambda ds: ds.chunk(ncol=700),
+    "joined times": lambda ds: xr.concat([ds.isel(time=[1]), ds.isel(time=[0])], "time", data_vars="minimal"),
+}
+
+
+@pytest.mark.parametrize("select", SELECTIONS.values(), ids=SELECTIONS)
+def test_the_smooth_method_takes_dask_arrays_that_were_selected_from(select, make_large):
+    """Each chunk is made twice: once for the range of its rows, and once for the patches."""
+    ds, made = eamxx()[["lat", "lon", "T_mid"]], []
+    whole = call(select(ds).compute(), grid=6, method="conservative_smooth")
+    cut = make_large()
+    chunks = ds.T_mid.chunk(time=1, ncol=512).data
+    noted = chunks.map_blocks(lambda chunk: made.append(chunk.size) or chunk, meta=chunks)
+    lazy = select(ds.assign(T_mid=ds.T_mid.copy(data=noted)))
+    assert_same(call(lazy, grid=6, method="conservative_smooth").compute(scheduler="sync"), whole)
+    assert cut
+    assert sum(made) == 2 * lazy.T_mid.size
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_infinities_in_different_strips(make_large):
+    ds = eamxx(times=1)[["lat", "lon", "T_mid"]]
+    ds["T_mid"].values[:] = 3
+    ds["T_mid"].values[0, 0, :2], ds["T_mid"].values[0, -1, 1:3] = np.inf, -np.inf
+    cut = make_large()
+    means = ds.chunk(ncol=400).remap.global_mean().T_mid.compute(scheduler="sync")
+    assert cut
+    np.testing.assert_array_equal(means[0, :4], [np.inf, np.nan, -np.inf, 3])
+
+
 def test_high_ground_under_one_patch_gives_no_warning(make_large, recwarn):
     ds = eamxx().drop_vars("horiz_winds")
     ds["p_mid"].values[:, ds.lat.values < -30] /= 10

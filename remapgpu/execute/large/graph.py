@@ -1,13 +1,15 @@
 """Put a large task in a Dask graph. Each chunk gives its runs of columns to the patches that need them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
+from dask.base import clone_key
 from dask.graph_manipulation import clone
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import GraphNode
 
 from remapgpu.engines.arrays import Array, as_array, module_of
 from remapgpu.execute.large.cutting import Part, Splitter
@@ -38,7 +40,7 @@ def results(splitter: Splitter, layers_on: Callable[[Gather, dict[Auxiliary, da.
 
         def from_copy(runs: Runs, array: da.Array, axis: int) -> da.Array:
             if not recipe.method.reduces and array.name not in copies:
-                copies[array.name] = clone(array, seed=0, assume_layers=False)
+                copies[array.name] = _made_again(array)
             return _gathered(runs, copies.get(array.name, array), axis)
 
         summaries = [
@@ -62,6 +64,24 @@ def results(splitter: Splitter, layers_on: Callable[[Gather, dict[Auxiliary, da.
         return [da.concatenate(each, axis + len(slab)) for each in zip(*parts, strict=True)]
 
     return along(())
+
+
+def _made_again(array: da.Array) -> da.Array:
+    """The same values, from tasks of their own."""
+    copy = clone(array, seed=0, assume_layers=False)
+    new_keys = {key: clone_key(key, seed=0) for key in array.dask.get_all_external_keys()}
+
+    def renamed(key: Hashable, node: object) -> object:
+        # Slicing and rechunking make such objects, and `clone` leaves their own keys and their inputs as they were.
+        if isinstance(node, GraphNode):
+            return node.substitute(new_keys, key=key)
+        return node
+
+    layers = dict(copy.dask.layers)
+    for name, layer in layers.items():
+        if isinstance(layer, MaterializedLayer):
+            layers[name] = MaterializedLayer({key: renamed(key, node) for key, node in layer.items()})
+    return da.Array(HighLevelGraph(layers, copy.dask.dependencies), copy.name, copy.chunks, meta=copy)
 
 
 def _joined(arrays: Sequence[da.Array], axis: int) -> da.Array:

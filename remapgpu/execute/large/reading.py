@@ -34,16 +34,21 @@ _PIECE_BYTES, _LEAST_COLUMNS = 1 << 20, 8192
 def run(piece: Piece, inputs: Mapping[Hashable, Stored], engine: Engine, min_valid: float, deliver: Deliver) -> None:
     assert piece.large is not None
     splitter = Splitter(piece.batches[0], piece.large, min_valid)
+    operands = {each.name: each for task in splitter.tasks for each in _operands(task)}
+    readable: dict[Hashable, Stored] = {name: inputs[name] for name in operands}
+    # Windows lacks the calls by which threads share a file, so there chunks are decoded for each patch.
+    slabs_to_decode = {
+        name: pieces.slab_of(stored, piece.cuts)
+        for name, stored in readable.items()
+        if stored.chunks and COLUMNS in operands[name].dims and hasattr(os, "preadv")
+    }
+    nbytes = sum(math.prod(shape_of(slab)) * inputs[name].dtype.itemsize for name, slab in slabs_to_decode.items())
     with ExitStack() as stack:
-        readable = {}
-        for operand in {each.name: each for task in splitter.tasks for each in _operands(task)}.values():
-            stored = readable[operand.name] = inputs[operand.name]
-            # Windows lacks the calls by which threads share a file, so there chunks are decoded for each patch.
-            if stored.chunks and COLUMNS in operand.dims and hasattr(os, "preadv"):
-                from remapgpu.formats.scratch import decoded_once
+        for name, slab in slabs_to_decode.items():
+            from remapgpu.formats.scratch import decoded_once
 
-                slab, axis = pieces.slab_of(stored, piece.cuts), _column_axis(operand)
-                readable[operand.name] = stack.enter_context(decoded_once(stored, slab, axis, part_bytes()))
+            axis = _column_axis(operands[name])
+            readable[name] = stack.enter_context(decoded_once(inputs[name], slab, axis, part_bytes(), nbytes))
         _Runner(splitter, piece, readable, engine).run(deliver)
 
 

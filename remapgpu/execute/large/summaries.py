@@ -118,7 +118,9 @@ class WholeMeans(_OfSteps):
         base = xp.where(xp.isfinite(base), base, 0.0)
         zeros = _along(shares_of_zeros(recipe), axis + 1, means)
         valid = xp.where(counts, shares, 0.0).sum(axis, keepdims=True) + zeros
-        excess = (xp.where(counts, means - base, 0.0) * shares).sum(axis, keepdims=True) - base * zeros
+        # Infinities of both signs give NaN, as they do in the engines, and with no warning.
+        with np.errstate(invalid="ignore"):
+            excess = (xp.where(counts, means - base, 0.0) * shares).sum(axis, keepdims=True) - base * zeros
         is_enough = (valid > ops.NEGLIGIBLE) & (valid >= ops.least_valid_share(self.min_valid))
         return (base + excess / xp.where(is_enough, valid, np.nan)).squeeze(axis)
 

@@ -23,6 +23,7 @@ from tests.engines.reference import (
     signed,
     with_one_wide_stencil,
 )
+from tests.grids.polygons import voronoi
 from tests.support import BACKENDS, cube, noise
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -193,3 +194,10 @@ def test_jobs_of_mixed_shapes_give_what_each_gives_alone(backend):
     jobs = [dispatch.Job(noise(*shape, dtype="float32", seed=seed), axis) for seed, (shape, axis) in enumerate(shapes)]
     for job, result in zip(jobs, dispatch.remap(BOUNDED, jobs, backend, 0.5), strict=True):
         np.testing.assert_array_equal(result, remap(BOUNDED, job.array, backend, job.axis))
+
+
+def test_a_source_that_is_sorted_by_latitude(backend):
+    recipe = Recipe(voronoi(6000), targets.global_grid((64, 256)), METHODS["conservative"])
+    values = noise(19, recipe.n_source, dtype="float32")
+    exact = (recipe.build(np.dtype("float64")).to_matrix() @ values.T).T
+    np.testing.assert_allclose(remap(recipe, values, backend).reshape(exact.shape), exact, rtol=0, atol=5e-6)

@@ -21,7 +21,7 @@ from remapgpu.engines.smooth.cpu import row_ranges
 from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import Tiles, TileShape
 from remapgpu.runtime import cache, threads
-from remapgpu.weights.model import ABSENT, Operation
+from remapgpu.weights.model import ABSENT, Operation, Weights
 from remapgpu.weights.recipe import Recipe
 
 # (Targets, rows of the target grid) in a tile. A tile should stay in the second-level cache, and one of a level-last
@@ -31,6 +31,7 @@ _RAGGED_TILE, _LEVEL_LAST_TILE = (1024, 16), (384, 6)
 _ORDERLY_TILE = (8192, 32) if get_host_cpu_name().startswith("znver") else (2048, 16)
 # A tile with a reconstruction gains by being large, since the cells on its rim are fitted twice.
 _SMOOTH_SLOTS, _SMOOTH_LEVEL_LAST_SLOTS = 8192, 2048
+_MOST_TIMES_STAGED, _THIN_BAND, _THIN_BAND_SLOTS = 3, 2, 8192
 # A task reuses each tile's weights for about this many rows. More would touch more fresh pages than stay cached.
 _ROWS_A_TASK = 48
 # With fewer, threads queue for the GIL: one small field took twice as long on 16 as on two.
@@ -133,7 +134,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         cut, n_slots, has_void = smooth.tiles, int(smooth.n_slots.max()), smooth.has_void
         smoothing = Smoothing(smooth.quadratics, smooth.starts, smooth.elements, smooth.side, ranges=0)
     else:
-        cut, smoothing, has_void = tiles.cut(weights, shape), None, bool(weights.columns.min() == ABSENT)
+        cut, smoothing, has_void = _cut(weights, shape), None, bool(weights.columns.min() == ABSENT)
         n_slots = (int(np.diff(cut.source_starts).max()) + 1) * shape.source_run
     line_starts, lines = _lines_to_prefetch(cut, shape.source_run, 1 if level_last else line)
     return _Plan(
@@ -151,6 +152,22 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         n_target=weights.n_target,
         smoothing=smoothing,
     )
+
+
+def _cut(weights: Weights, shape: TileShape) -> Tiles:
+    """Where a source's columns are sorted by latitude, those that are neighbours in memory lie far apart in longitude.
+
+    A tile then needs one column of each run that it stages, unless it is a thin band that goes all round the globe.
+    """
+    cut = tiles.cut(weights, shape)
+    is_sparse = len(cut.sources) * shape.source_run > _MOST_TIMES_STAGED * weights.n_source
+    if not is_sparse or shape.source_run == 1 or len(weights.target_shape) < 2:
+        return cut
+    n_targets = _THIN_BAND * weights.target_shape[-1]
+    thin = shape._replace(
+        band=_THIN_BAND, max_groups=max(n_targets // shape.members, shape.max_groups), max_slots=_THIN_BAND_SLOTS
+    )
+    return min(cut, tiles.cut(weights, thin), key=lambda each: len(each.sources))
 
 
 def _in_step(operation: Operation, members: int, is_ragged: bool) -> int:

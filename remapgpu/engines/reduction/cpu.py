@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.cpu import lanes
+from remapgpu.engines.cpu import lanes, moves
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
 from remapgpu.engines.cpu.pointers import pointers
 from remapgpu.engines.reduction import pieces, sums
@@ -17,7 +17,7 @@ from remapgpu.runtime import cache, threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights.recipe import Recipe
 
-_CUTTING = Cutting(run=TILE, terms_a_piece=2 * TILE)
+_CUTTING = Cutting(run=TILE, terms_a_piece=64)
 # With fewer tiles in a task, threads would queue for the GIL.
 _TILES_A_TASK = 512
 _MOST_SPANS = 16
@@ -97,14 +97,6 @@ def _groups(addresses: np.ndarray, size: int, width: int) -> list[np.ndarray]:
 
 
 @helper
-def _staged(address: int, vector: Any, fills: Any, nan: Any, zero: Any) -> None:
-    """Put one column of the rows on the stage, in the type of `zero`."""
-    if not lanes.every(ops.is_ordinary(vector, fills)):
-        vector = ops.without_fills(vector, fills, nan)
-    lanes.store(address, lanes.converted(vector, zero))
-
-
-@helper
 def _load_sum(at: int, zero: Any) -> Any:
     size = lanes.size_of(zero)
     return (
@@ -126,62 +118,82 @@ def _store_sum(at: int, so_far: Any) -> None:
 def _kernels(dtype: np.dtype) -> tuple[Callable[..., None], Callable[..., None]]:
     real, size = dtype.type, dtype.itemsize
     width, quad, fills, nan = LINE_BYTES // size, QUAD_BYTES // size, ops.fill_values(dtype), dtype.type(np.nan)
-    slot, lines_a_row = 8 * width, np.uint64(TILE // width)
+    slot, lines_a_row, is_wider = 8 * width, np.uint64(TILE // width), size < 8
 
     @helper
-    def stage_tile(stage: int, rows: int, first: int, count: int, step: int, spare: int) -> None:
+    def fetch_ahead(rows: int, first: int, step: int, line: int) -> None:
+        """Ask for one of the cache lines of the tile after the one that starts at the column `first`."""
+        if step == size:
+            row, within = np.int64(np.uint64(line) // lines_a_row), np.int64(np.uint64(line) % lines_a_row)
+            lanes.prefetch(lanes.load(rows + 8 * row, first) + (first + TILE) * size + within * LINE_BYTES)
+        else:
+            lanes.prefetch(lanes.load(rows + 8 * (width - 1), first) + (first + TILE + line) * step)
+
+    @helper
+    def stage_tile(stage: int, rows: int, first: int, count: int, step: int) -> None:
         """Stage `count` columns from the `first` on, of the rows in the table at `rows`."""
-        like, zero, done = lanes.splat(real(0), width), lanes.splat(0.0, width), 0
-        start, are_neighbours = lanes.load(rows, first), step != size
+        magnitude = like = lanes.splat(real(0), width)
+        start, are_neighbours, done = lanes.load(rows, first), step != size, 0
         for row in range(width):
             are_neighbours &= lanes.load(rows + 8 * row, first) == start + row * size
-        if step == size:
+        if step == size or are_neighbours:
             done = count - count % quad
-            for column in range(0, done, quad):
-                # Each turn asks for as much of the next tile as it takes of this one, a row at a time.
+        for column in range(0, done, quad):
+            of_quad, at = like, stage + column * LINE_BYTES
+            if are_neighbours:
                 for n in range(quad):
-                    line = np.uint64(column + n)
-                    ahead = (first + TILE) * size + np.int64(line % lines_a_row) * LINE_BYTES
-                    lanes.prefetch(lanes.load(rows + 8 * np.int64(line // lines_a_row), first) + ahead)
-                vectors = lanes.transposed(rows, (first + column) * size, like)
-                for n in range(quad):
-                    _staged(stage + (column + n) * slot, vectors[n], fills, nan, zero)
-        elif are_neighbours:
-            done = count
-            for column in range(count):
-                at = start + (first + column) * step
-                lanes.prefetch(at + TILE * step)
-                _staged(stage + column * slot, lanes.load(at, like), fills, nan, zero)
+                    vector = lanes.load(start + (first + column + n) * step, like)
+                    lanes.store(at + n * LINE_BYTES, vector)
+                    of_quad = of_quad + abs(vector)
+            else:
+                for vector in lanes.transposed(rows, (first + column) * size, like):
+                    lanes.store(at, vector)
+                    of_quad, at = of_quad + abs(vector), at + LINE_BYTES
+            magnitude = magnitude + of_quad
         for column in range(done, count):
             for row in range(width):
-                at = lanes.load(rows + 8 * row, first) + (first + column) * step
-                lanes.store(spare + row * size, lanes.load(at, real(0)))
-            _staged(stage + column * slot, lanes.load(spare, like), fills, nan, zero)
+                value = lanes.load(lanes.load(rows + 8 * row, first) + (first + column) * step, real(0))
+                lanes.store(stage + column * LINE_BYTES + row * size, value)
+            magnitude = magnitude + abs(lanes.load(stage + column * LINE_BYTES, like))
+        if not lanes.every(ops.is_ordinary(magnitude, fills)):
+            moves.screen(stage, count, like, fills, nan)
 
     def add(cut: Any, first: int, end: int, rows: np.ndarray, step: int, n_source: int, running: np.ndarray) -> None:
         """Make `running` the sums of the tiles from `first` to `end`, shaped (vector, target, part, lane)."""
-        room, spare, zero = np.empty((TILE + 1) * width), np.empty(width, real), lanes.splat(0.0, width)
+        room, zero = np.empty((TILE + 1) * width, real), lanes.splat(0.0, width)
         stage = (np.int64(room.ctypes.data) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
-        memory, terms = HostSlots(stage, zero), sums.Terms(pointers(cut.places), pointers(cut.weights))
+        memory = HostSlots(stage, lanes.splat(real(0), width))
+        terms = sums.Terms(pointers(cut.places), pointers(cut.weights))
         term_starts, owners, piece_weights = pointers((cut.term_starts, cut.owners, cut.piece_weights))
         for n in range(len(running) * running.shape[1]):
             _store_sum(np.int64(running.ctypes.data) + n * sums.PARTS * slot, sums.no_pieces(zero))
         for tile in range(first, end):
-            column = np.int64(cut.runs[tile, 0])
+            column, first_piece, end_of_pieces = (
+                np.int64(cut.runs[tile, 0]),
+                cut.piece_starts[tile],
+                cut.piece_starts[tile + 1],
+            )
+            lines_a_piece = TILE // max(end_of_pieces - first_piece, 1) + 1
             for vector in range(len(rows)):
                 table = np.int64(rows.ctypes.data) + vector * rows.strides[0]
-                stage_tile(stage, table, column, min(TILE, n_source - column), step, np.int64(spare.ctypes.data))
-                for piece in range(cut.piece_starts[tile], cut.piece_starts[tile + 1]):
-                    at = np.int64(running.ctypes.data) + vector * running.strides[0] + owners[piece] * sums.PARTS * slot
+                own_sums = np.int64(running.ctypes.data) + vector * running.strides[0]
+                stage_tile(stage, table, column, min(TILE, n_source - column), step)
+                line = 0
+                for piece in range(first_piece, end_of_pieces):
+                    # Memory would idle through the sums, so they fetch the next tile.
+                    for _ in range(min(lines_a_piece, TILE - line)):
+                        fetch_ahead(table, column, step, line)
+                        line += 1
+                    at = own_sums + owners[piece] * sums.PARTS * slot
                     first_term, end_of_terms = term_starts[piece], term_starts[piece + 1]
-                    mean = sums.plain_mean(memory, terms, first_term, end_of_terms, zero)
+                    mean = sums.plain_mean(memory, terms, first_term, end_of_terms, zero, is_wider)
                     if lanes.every(mean == mean):
                         _store_sum(at, sums.with_piece(_load_sum(at, zero), mean, piece_weights[piece]))
                     else:
                         mean, share = sums.mean_beside_gaps(memory, terms, first_term, end_of_terms, mean, zero)
                         _store_sum(at, sums.with_partial_piece(_load_sum(at, zero), mean, piece_weights[piece], share))
         # Numba frees an array after its last mention.
-        room[0] = spare[0] = 0
+        room[0] = 0
 
     def finish(targets: Any, running: np.ndarray, rows: np.ndarray, step: int, least_share: float) -> None:
         """`running` has the sums of each span of tiles."""

@@ -66,7 +66,7 @@ def _row_first(row: Any, length: Any, levels: Any) -> Any:
 def averager(variant: Variant) -> Kernel:
     point_last, is_pair, n_parts = variant.point_last, variant.is_pair, variant.n_parts
     quad, rows_a_pass, real, wide = variant.quad, variant.rows_a_pass, *(np.dtype(each).type for each in variant[:2])
-    has_short_run = variant.has_short_run
+    has_short_run, is_wider = variant.has_short_run, variant.dtype != variant.summing_dtype
     zero, nan, fills = real(0), real(np.nan), ops.fill_values(np.dtype(real))
     # With a spare quad after each column, neither a team's reads nor a warp's writes share a bank.
     pitch = rows_a_pass + quad
@@ -165,7 +165,7 @@ def averager(variant: Variant) -> Kernel:
                 while piece < count:
                     first, end = heads[uint32(3 * piece)], heads[uint32(3 * piece + 1)]
                     at = (layer + heads[uint32(3 * piece + 2)]) * rows_a_pass + mate * quad
-                    mean = sums.plain_mean(memory, terms, first, end, nothing)
+                    mean = sums.plain_mean(memory, terms, first, end, nothing, is_wider)
                     quads.store(means, at, mean)
                     if not lanes.every(mean == mean):
                         mean, share = sums.mean_beside_gaps(memory, terms, first, end, mean, nothing)

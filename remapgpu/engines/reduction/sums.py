@@ -35,22 +35,22 @@ def _four_values(memory: Any, places: Any, zero: Any) -> Any:
 
 
 @helper
-def plain_mean(memory: Any, terms: Terms, first: Any, end: Any, zero: Any) -> Any:
-    """A piece's mean as `Operation.MEAN` defines it, in the type of `zero`. It is NaN beside a gap or an infinity."""
+def plain_mean(memory: Any, terms: Terms, first: Any, end: Any, zero: Any, is_wider: bool) -> Any:
+    """A piece's mean in the type of `zero`. It is NaN beside a gap, and may be beside an infinity.
+
+    Unless that type `is_wider` than the slots', it is taken as `Operation.MEAN` defines it, so that it stays in range.
+    """
     base = lanes.converted(slots.read(memory, slots.four(memory, terms.places, first)[0]), zero)
     total, at = zero, first
     while at < end:
         one, two, three, four = _four_values(memory, slots.four(memory, terms.places, at), zero)
+        if not is_wider:
+            one, two, three, four = one - base, two - base, three - base, four - base
         weights = slots.four(memory, terms.weights, at)
         # Each bundle is summed by itself, so that it need not wait for the last.
-        total = total + (
-            weights[0] * (one - base)
-            + weights[1] * (two - base)
-            + weights[2] * (three - base)
-            + weights[3] * (four - base)
-        )
+        total = total + (weights[0] * one + weights[1] * two + weights[2] * three + weights[3] * four)
         at = slots.advanced(at, BUNDLE)
-    return total + base
+    return total if is_wider else total + base
 
 
 @helper

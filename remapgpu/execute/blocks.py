@@ -3,9 +3,10 @@
 A block is the arrays of one task: whole, or for one slab of a file, or for one Dask chunk.
 """
 
+import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from remapgpu.engines.arrays import Array, copy_into, device_of, is_on_device, m
 from remapgpu.engines.choice import Engine
 from remapgpu.engines.cpu.engine import empty
 from remapgpu.runtime.slabs import slabs
+from remapgpu.runtime.threads import spans
 from remapgpu.steps.model import Step, Steps, Workspace
 from remapgpu.weights.recipe import Recipe
 
@@ -23,6 +25,7 @@ _BETWEEN_BYTES = 24 << 20
 _LEAST_ROWS = 16
 _BETWEEN_DEVICE_BYTES = 1 << 30
 _KEPT_BYTES = 64 << 20
+_SMALL_BYTES = 512 << 10
 
 _local = threading.local()
 
@@ -65,11 +68,47 @@ def run(recipe: Recipe, blocks: Sequence[Block], engine: Engine, min_valid: floa
         if is_plain
     ]
     plain_results = iter(dispatch.remap(recipe, jobs, engine, min_valid))
-    others = [_ready(recipe, block) for block, is_plain in zip(blocks, are_plain, strict=True) if not is_plain]
-    if others:
-        _run_in_steps(recipe, others, engine, min_valid)
-    other_results = (block.outs for block in others)
+    others = [block for block, is_plain in zip(blocks, are_plain, strict=True) if not is_plain]
+    other_results = iter(_run_stacked(recipe, others, engine, min_valid) if others else ())
     return [(next(plain_results),) if is_plain else next(other_results) for is_plain in are_plain]
+
+
+def _run_stacked(recipe: Recipe, blocks: list[Block], engine: Engine, min_valid: float) -> list[tuple[Array, ...]]:
+    """Small fields with the same steps go through them as one array.
+
+    A land file has hundreds. One at a time, two threads spent longer on handing over the GIL than on the arithmetic.
+    """
+    alike: dict[Hashable, list[int]] = {}
+    for n, block in enumerate(blocks):
+        alike.setdefault(_stacking_key(recipe, block) or n, []).append(n)
+    stacks = [numbers[span] for numbers in alike.values() for span in spans(len(numbers), _LEAST_ROWS)]
+    ready = [_ready(recipe, _stacked([blocks[n] for n in numbers])) for numbers in stacks]
+    _run_in_steps(recipe, ready, engine, min_valid)
+    results = {}
+    for numbers, block in zip(stacks, ready, strict=True):
+        for place, n in enumerate(numbers):
+            results[n] = block.outs if len(numbers) == 1 else (block.outs[0][place : place + 1],)
+    return [results[n] for n in range(len(blocks))]
+
+
+def _stacking_key(recipe: Recipe, block: Block) -> Hashable:
+    """The same for blocks that can be joined along their first axis, which has length 1. None for any other."""
+    steps, first = block.steps, block.values[0]
+    arrays = [first, *itertools.chain(*block.auxiliaries)]
+    if block.outs or not steps.after or steps.turning or 0 in (steps.axis, *steps.whole_axes):
+        return None
+    if any(type(each) is not np.ndarray or len(each) != 1 for each in arrays):
+        return None
+    if first.nbytes * (1 + recipe.n_target / recipe.n_source) > _SMALL_BYTES:
+        return None
+    auxiliaries = tuple((each.__array_interface__["data"], each.shape, each.strides) for each in arrays[1:])
+    return steps, first.shape, first.dtype, block.dtypes, auxiliaries
+
+
+def _stacked(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return blocks[0]._replace(values=(np.concatenate([block.values[0] for block in blocks]),))
 
 
 def _ready(recipe: Recipe, block: Block) -> Block:
@@ -136,19 +175,29 @@ def _run_batch(recipe: Recipe, batch: list[Block], workspace: Workspace) -> None
 def _outs_for_weights(recipe: Recipe, block: Block, arrays: list[Array], workspace: Workspace) -> list[Array]:
     """The block's own outs, unless a later step or a change of type needs the results somewhere else first."""
     fit = len(arrays) == len(block.outs) and (block.steps.turning or arrays[0].dtype == block.outs[0].dtype)
-    if fit and not block.steps.after:
+    if block.steps.after:
+        # Later steps work in place, on a view in which the target's axes are one.
+        fit = fit and workspace.engine == "cpu" and all(_suits_steps(out, arrays[0]) for out in block.outs)
+    if fit:
         return list(block.outs)
     return [workspace.empty(dispatch.result_shape(recipe, each.shape, block.steps.axis), each.dtype) for each in arrays]
 
 
+def _suits_steps(out: Array, like: Array) -> bool:
+    return type(out) is np.ndarray and out.flags.c_contiguous and out.dtype == like.dtype
+
+
 def _finish(recipe: Recipe, block: Block, arrays: list[Array], workspace: Workspace) -> None:
     """Run the steps after the weights, for which the target's axes are one, and deliver the results."""
-    steps = block.steps
+    steps, results = block.steps, arrays
     if steps.after:
         axis, rank, n_target = steps.axis, len(recipe.target.shape), recipe.n_target
-        arrays = [each.reshape(*each.shape[:axis], n_target, *each.shape[axis + rank :]) for each in arrays]
-        arrays = _apply(block, steps.after, block.auxiliaries[len(steps.before) :], arrays, workspace)
-    for out, result in zip(block.outs, arrays, strict=True):
+        views = [each.reshape(*each.shape[:axis], n_target, *each.shape[axis + rank :]) for each in arrays]
+        results = _apply(block, steps.after, block.auxiliaries[len(steps.before) :], views, workspace)
+        results = [
+            array if result is view else result for result, view, array in zip(results, views, arrays, strict=False)
+        ]
+    for out, result in zip(block.outs, results, strict=True):
         copy_into(out, result if result.shape == out.shape else result.reshape(out.shape))
 
 

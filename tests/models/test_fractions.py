@@ -213,3 +213,13 @@ def test_a_difference_needs_its_land_fraction(rounding):
         (ds.set_coords(["lat", "lon", "area"]) * rounding).remap.to_grid()
     difference = ds.set_coords(["lat", "lon", "area", "landfrac"]) * 0.5
     np.testing.assert_allclose(total(difference.remap.to_grid(), "SNOWDP"), total(ds, "SNOWDP") / 2, rtol=1e-12)
+
+
+def test_fields_that_go_through_their_steps_together_give_what_each_gives_alone():
+    ds = history("ne4pg2", "f4")[["lat", "lon", "area", "landfrac"]]
+    for n, values in enumerate(noise(20, 1, ds.sizes["lndgrid"], dtype="f4")):
+        values[0, n::23] = 1e36 if n % 3 else 0
+        ds[f"F{n}"] = ("time", "lndgrid"), values + 0 * ds["landfrac"].values
+    together = ds.remap.to_grid(20)
+    for name in ("F0", "F1", "F17", "F18"):
+        xr.testing.assert_identical(together[name], ds.remap.to_grid(20, vars=name)[name])

@@ -164,6 +164,9 @@ MISFITS = {
     "different grids": lambda dataset: remapgpu.sample_dataset(4, levels=5, times=3),
     "different axes": lambda dataset: dataset.isel(lev=slice(4), ilev=slice(5)),
     "different units": lambda dataset: dataset.assign(TS=dataset["TS"].assign_attrs(units="degC")),
+    "different cell_methods": lambda dataset: dataset.assign(
+        TS=dataset["TS"].assign_attrs(cell_methods="time: maximum")
+    ),
     "different calendars": _with_calendar,
     "differ in ntrm,": lambda dataset: dataset.assign(ntrm=np.int32(8)),
     "differ in FLAG,": lambda dataset: dataset.assign(FLAG=dataset["FLAG"] + 1),

@@ -102,6 +102,12 @@ def _check_alike(first: Contents, other: Contents) -> None:
             raise RemapError(f"{path!r} has different axes in {both}: ({axes}) and ({other_axes}). {_APART}")
         if _kind(ours[path]) != _kind(theirs[path]):
             raise RemapError(f"{path!r} has different types in {both}. Leave it out with --exclude.")
+        methods, other_methods = (_cell_methods(each[path]) for each in (ours, theirs))
+        if methods != other_methods:
+            raise RemapError(
+                f"{path!r} has different cell_methods in {both}: {methods!r} and {other_methods!r}. "
+                f"They may be from different history streams. {_APART}"
+            )
         units, other_units = units_of(first, path), units_of(other, path)
         if times.is_date(units) and times.is_date(other_units) and first.time_axis(path) is not None:
             if calendar_of(first, path) != calendar_of(other, path):
@@ -123,6 +129,11 @@ def _axes(contents: Contents, path: str) -> str:
         dims[-1] = "characters"
     axes = enumerate(zip(dims, variable.shape, strict=True))
     return ", ".join(dim if axis == time_axis else f"{dim}: {size}" for axis, (dim, size) in axes)
+
+
+def _cell_methods(variable: Stored) -> str:
+    """Some models state that a snapshot is one, and others leave it unsaid."""
+    return " ".join(str(variable.attrs.get("cell_methods", "")).split()) or "time: point"
 
 
 def _kind(variable: Stored) -> str:

@@ -94,7 +94,7 @@ class Converter:
         start = time.perf_counter()
         try:
             made_from = resuming.record(request.input, request.recorded_options)
-            with open_file_or_store(request.input) as opened:
+            with threads.stopped_by(self._stopping), open_file_or_store(request.input) as opened:
                 plan = plan_file(opened, request.settings)
                 plan.groups[0].attrs = plan.groups[0].attrs | {resuming.ATTRIBUTE: made_from}
                 for recipe in {task.recipe for group in plan.plans for task in group.plan.tasks}:

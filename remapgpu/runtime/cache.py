@@ -5,7 +5,8 @@ import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,18 +72,21 @@ class Cache:
             mine: Future[Value] = Future()
             promised = self._building.setdefault(key, mine)
         if promised is not mine:
-            return promised.result()
+            with suppress(CancelledError):
+                return promised.result()
+            # The job that was building it has been stopped, but this one may not have been.
+            return self.get(key, build)
         try:
             with notices.setting_up():
                 value = build()
             self._store(key, value)
+            self._building.pop(key, None)
             mine.set_result(value)
             return value
         except BaseException as error:
+            self._building.pop(key, None)
             mine.set_exception(error)
             raise
-        finally:
-            self._building.pop(key, None)
 
     def _store(self, key: Hashable, value: object) -> None:
         size = _bytes_held(value) + _ENTRY_OVERHEAD

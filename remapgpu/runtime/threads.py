@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -55,16 +55,34 @@ def limit(threads: int) -> Iterator[None]:
         _local.limit = before
 
 
+@contextmanager
+def stopped_by(stopping: threading.Event) -> Iterator[None]:
+    """Once the event is set, work that this thread shares out raises CancelledError, as Ctrl-C would stop it."""
+    before = getattr(_local, "stopping", None)
+    _local.stopping = stopping
+    try:
+        yield
+    finally:
+        _local.stopping = before
+
+
 def for_each(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Call `work` on every item, in order of starting. An error or Ctrl-C stops what hasn't started."""
+    stopping = getattr(_local, "stopping", None)
+
+    def unless_stopped(item: Item) -> None:
+        if stopping is not None and stopping.is_set():
+            raise CancelledError
+        work(item)
+
     if len(items) < 2 or count() < 2:
         for item in items:
-            work(item)
+            unless_stopped(item)
         return
 
     def alone(item: Item) -> None:
         with limit(1):
-            work(item)
+            unless_stopped(item)
 
     share(alone, items, _pool(), count())
 

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,3 +89,24 @@ def test_kernels_run_with_nowhere_to_keep_them():
         "import tempfile\ndef refuse(*args, **keywords): raise PermissionError\ntempfile.TemporaryFile = refuse\n"
     )
     assert output_of(read_only + SMALL_KERNEL) == "8 True\n"
+
+
+def test_a_build_that_is_stopped_leaves_other_jobs_to_build_for_themselves():
+    store, stopping, building, done = Cache(1 << 20), threading.Event(), threading.Event(), []
+
+    def step(number):
+        building.set()
+        done.append(number)
+        stopping.wait()
+
+    def stopped_job():
+        with threads.stopped_by(stopping), threads.limit(1):
+            return store.get("weights", lambda: threads.for_each(step, range(100)))
+
+    with ThreadPoolExecutor(2) as pool:
+        stopped = pool.submit(stopped_job)
+        building.wait()
+        other = pool.submit(store.get, "weights", lambda: "built")
+        stopping.set()
+        assert isinstance(stopped.exception(), CancelledError) and done == [0]
+        assert other.result() == "built"

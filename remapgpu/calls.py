@@ -76,5 +76,7 @@ def _chosen(variables: Variables, names: str | Iterable[Hashable] | None) -> fro
         if name not in variables:
             known = {str(each).lower(): each for each in variables}
             hint = "".join(f" Did you mean {known[each]!r}?" for each in get_close_matches(str(name).lower(), known, 1))
+            if len(parts := str(name).replace(",", " ").split()) > 1:
+                hint = f" For several variables, pass a list: {parts}."
             raise RemapError(f"vars= names {name!r}, which the data doesn't hold.{hint}")
     return frozenset(chosen)

@@ -46,6 +46,8 @@ def pair(inputs: list[Path], output: PathLike, also_read: Iterable[PathLike] = (
     place = Path(output).expanduser()
     folder = place.is_dir() or os.fspath(output).endswith(("/", os.sep))
     if not folder and len(inputs) > 1 and (place.suffix.lower() in _NETCDF_SUFFIXES or place.exists()):
+        for absent in (each for each in inputs if not os.path.lexists(each)):
+            raise RemapError(f"There is no input {absent}. If it belongs to a flag's list, join the list with commas.")
         raise RemapError(f"{len(inputs)} inputs would share the output {place}. Give a folder as the output.")
     if folder or len(inputs) > 1 or not (place.suffix.lower() in _NETCDF_SUFFIXES + _HDF5_SUFFIXES or place.exists()):
         outputs = [place / _output_name(each) for each in inputs]

@@ -1,7 +1,7 @@
 """Our own paths into and out of netCDF files, against plain netCDF4 calls. A path is kept only if it gains 1.5 times.
 
-Both sides have two threads, and each thread has a file of its own. The library isn't thread-safe, so its calls take
-turns. Opening and defining the file are counted.
+Both sides have two threads, and each thread does a whole file. The library isn't thread-safe, so its calls take turns.
+Defining a file is counted, and opening one isn't, since a conversion must open it in the same way whoever reads it.
 """
 
 import tempfile
@@ -31,17 +31,24 @@ def whole(shape):
     return tuple(slice(0, length) for length in shape)
 
 
-def read_directly(path):
+def read_directly(path, reads):
     with open_input(path) as opened:
-        for variable in opened.groups[0].variables.values():
+        for variable in opened.groups[0].variables.values() if reads else ():
             variable.read(whole(variable.shape))
 
 
-def read_by_library(path):
+def read_by_library(path, reads):
     with LIBRARY_LOCK, netCDF4.Dataset(path) as file:
         file.set_auto_maskandscale(False)
-        for variable in file.variables.values():
+        for variable in file.variables.values() if reads else ():
             variable[...]
+
+
+def reading_seconds(read, path, pool):
+    """Less the time to open the file. A file that stayed open would be read from the library's cache of chunks."""
+    calls = [lambda reads=reads: list(pool.map(read, [path] * 2, [reads] * 2)) for reads in (True, False)]
+    with_reading, without = seconds(*calls, repeats=3)
+    return with_reading - without
 
 
 def write_directly(path, root, values, data_model):
@@ -67,8 +74,8 @@ def write_by_library(path, root, values, data_model):
     path.unlink()
 
 
-def compare(label, folder, history, pool):
-    data_model, filters, is_unlimited = KINDS[label]
+def compare(label, kind, folder, history, pool):
+    data_model, filters, is_unlimited = kind
     given, outputs = folder / "given.nc", [folder / "one.nc", folder / "two.nc"]
     encoding = {name: filters | history[name].encoding for name in history.data_vars}
     history.to_netcdf(
@@ -78,9 +85,7 @@ def compare(label, folder, history, pool):
         encoding=encoding,
         unlimited_dims=["time"] * is_unlimited,
     )
-    ours, plain = seconds(
-        *(lambda read=read: list(pool.map(read, [given] * 2)) for read in (read_directly, read_by_library)), repeats=3
-    )
+    ours, plain = (reading_seconds(read, given, pool) for read in (read_directly, read_by_library))
     faster(f"Reading {label}", ours, "netCDF4", plain, 1.5)
 
     values = {name: each.values for name, each in history.data_vars.items()}
@@ -104,5 +109,7 @@ def compare(label, folder, history, pool):
 def run():
     history = month(deep=20, flat=150)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
-        for label in KINDS:
-            compare(label, Path(folder), history, pool)
+        for label, kind in KINDS.items():
+            compare(label, kind, Path(folder), history, pool)
+        label = "netCDF-4, chunked"
+        compare(f"{label}, 1,000 2-D fields", KINDS[label], Path(folder), month(deep=0, flat=1000), pool)

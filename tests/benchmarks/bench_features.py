@@ -55,10 +55,9 @@ def command(source, output, flags):
 def report(backend, size, folder):
     for name, data, method, keywords, flags in features(size, folder):
         data.to_netcdf(source := folder / "in.nc", format="NETCDF3_64BIT", engine="netcdf4")
-        timely = [name for name in data.data_vars if "time" in data[name].dims and name != "time_bnds"]
-        lazy = data.assign(
-            data[timely].reset_coords(drop=True).chunk({data[timely[0]].dims[0]: -(-len(data[timely[0]]) // 6)})
-        )
+        time = "time" if "time" in data.dims else "valid_time"
+        fields = data[[name for name, each in data.data_vars.items() if time in each.dims and each.dtype.kind == "f"]]
+        lazy = data.assign(fields.reset_coords(drop=True).chunk({time: -(-data.sizes[time] // 6)}))
         keywords, flags = keywords | {"backend": backend}, [*flags, f"--backend={backend}"]
 
         def call(given, method=method, keywords=keywords):

@@ -178,6 +178,7 @@ def test_a_mask_is_averaged_and_categories_are_not():
         ({"weights": "map.nc"}, "own target"),
         ({"global_mean": True}, "Choose one"),
         ({"vars": "F"}, "Did you mean 'f'"),
+        ({"vars": "f,g"}, "pass a list"),
     ],
 )
 def test_bad_input_is_named(keywords, message):

@@ -3,7 +3,7 @@
 import cupy
 
 import remapgpu
-from tests.benchmarks.harness import LEVELS, device_seconds, in_new_process, under
+from tests.benchmarks.harness import LEVELS, device_seconds, in_new_process, under, within
 
 START = """
 import time, numpy as np, remapgpu
@@ -20,7 +20,9 @@ def run():
     fields = [name for name, each in sample.data_vars.items() if "ncol" in each.dims and name not in ("lat", "lon")]
     data = sample.assign({name: sample[name].copy(data=cupy.asarray(sample[name].values)) for name in fields})
     case = f"GPU, the accessor on the {LEVELS}-level sample as device arrays"
-    under(case, 1e3 * device_seconds(data.remap.to_grid, repeats=25), "ms", 1)
+    plain = device_seconds(data.remap.to_grid, repeats=25)
+    under(case, 1e3 * plain, "ms", 1)
     to_levels = device_seconds(lambda: data.remap.to_grid(plev="plev19"), repeats=25)
+    within(case, plain, "xarray's `ds * 2` on those fields", device_seconds(lambda: data[fields] * 2, repeats=25))
     under("The same to 19 pressure levels", 1e3 * to_levels, "ms", 1.5)
     under("Starting CUDA, up to a first result", sorted(in_new_process(START)[0] for _ in range(3))[1], "s", 1.5)

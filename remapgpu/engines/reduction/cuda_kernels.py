@@ -190,11 +190,15 @@ def finisher(variant: Variant) -> Kernel:
     real, wide = (np.dtype(each).type for each in variant[:2])
 
     @helper
+    def in_double(array: Any, at: Any, zero: Any) -> Any:
+        return lanes.converted(quads.load(array, at, quads.splat_like(wide(0), zero)), zero)
+
+    @helper
     def with_next(so_far: Any, means: Any, weights: Any, piece: Any, end: Any, zero: Any) -> Any:
         """A piece past the end counts as the last one, at no weight."""
         own = min(piece, end - 1)
-        weight = ops.where(piece < end, weights[own], wide(0))
-        return sums.with_piece(so_far, quads.load(means, own * rows_a_pass, zero), weight)
+        weight = ops.where(piece < end, weights[own], 0.0)
+        return sums.with_piece(so_far, in_double(means, own * rows_a_pass, zero), weight)
 
     @helper
     def added_up(means: Any, beside_gaps: Any, weights: Any, first: Any, end: Any, step: Any, zero: Any) -> Any:
@@ -209,9 +213,9 @@ def finisher(variant: Variant) -> Kernel:
             return so_far
         so_far, piece = sums.no_pieces(zero), first
         while piece < end:
-            mean, share, at = quads.load(means, piece * rows_a_pass, zero), zero + 1.0, 2 * piece * rows_a_pass
+            mean, share, at = in_double(means, piece * rows_a_pass, zero), zero + 1.0, 2 * piece * rows_a_pass
             if not lanes.every(mean == mean):
-                mean, share = quads.load(beside_gaps, at, zero), quads.load(beside_gaps, at + quad, zero)
+                mean, share = in_double(beside_gaps, at, zero), in_double(beside_gaps, at + quad, zero)
             so_far = sums.with_partial_piece(so_far, mean, weights[piece], share)
             piece += step
         return so_far
@@ -243,12 +247,12 @@ def finisher(variant: Variant) -> Kernel:
         clips: int, least_share: float,
     ) -> None:  # fmt: skip
         """`teams` teams share each of `count` targets, for the rows of one pass."""
-        shared, thread = cuda.shared.array(0, wide, alignment=QUAD_BYTES), uint32(cuda.threadIdx.x)
+        shared, thread = cuda.shared.array(0, np.float64, alignment=QUAD_BYTES), uint32(cuda.threadIdx.x)
         turn, block = divmod(uint32(cuda.blockIdx.x), uint32(uint32(count * teams + TEAMS - 1) // TEAMS))
         wanted, nth_team = divmod(uint32(block * TEAMS + thread // TEAM), uint32(teams))
         own: Any = min(int64(wanted), count - 1)
         mate, like = int64(thread % TEAM), quads.splat(real(0))
-        first, end, zero = rank_starts[own] + nth_team, rank_starts[own + 1], quads.splat_like(wide(0), like)
+        first, end, zero = rank_starts[own] + nth_team, rank_starts[own + 1], quads.splat_like(0.0, like)
         target, absent_weight, zero_weight = numbers[own], absent_weights[own], zero_weights[own]
         parts = like, like, like
         for part in range(n_parts):
@@ -281,13 +285,13 @@ def finisher(variant: Variant) -> Kernel:
     values, summed = f"*{variant.dtype}", f"*{variant.summing_dtype}"
     parameters = [
         values, values, values, "*uint8", summed, summed,
-        "*int64", summed, "*int32", summed, summed,
-        *["int32"] * 8, variant.summing_dtype,
+        "*int64", "*float64", "*int32", "*float64", "*float64",
+        *["int32"] * 8, "float64",
     ]  # fmt: skip
     return Kernel(
         finish,
         parameters,
         THREADS,
         (variant.dtype, variant.summing_dtype, is_pair),
-        2 if is_pair or wide is np.float64 else 4,
+        resident=2 if is_pair else 3,
     )

@@ -81,7 +81,7 @@ class Plan:
             cuda_kernels.finisher(variant._replace(point_last=True, has_short_run=False)).launch(
                 passes * math.ceil(count * self.teams / TEAMS),
                 *(*wanted, means, beside_gaps, *self.targets, *sizes, self.clips, ops.least_valid_share(min_valid)),
-                shared_bytes=PARTS * THREADS * variant.quad * tables.weights.itemsize if self.teams > 1 else 0,
+                shared_bytes=PARTS * THREADS * variant.quad * np.dtype("f8").itemsize if self.teams > 1 else 0,
             )
 
 
@@ -93,14 +93,11 @@ def build(shape: tuple[int, int], pieces: Pieces, targets: Targets, variant: Var
     rank_starts = np.searchsorted(pieces.owners[order], np.arange(len(targets.numbers) + 1))
     runs, piece_starts = _in_shared_memory(pieces)
     terms = pieces.term_starts, pieces.places, pieces.weights.astype(variant.summing_dtype)
-    piece_weights, absent_weights, zero_weights = (
-        each.astype(variant.summing_dtype) for each in (pieces.piece_weights[order], *targets[1:])
-    )
     counts = np.diff(rank_starts)
     teams_wanted = max(math.ceil(counts.mean() / 16), math.ceil(counts.max() / _MOST_PIECES_A_TEAM), 1)
     return Plan(
         tables=kept_on_device(_Tables(runs, piece_starts, *terms, ranks)),
-        targets=kept_on_device((rank_starts, piece_weights, targets.numbers, absent_weights, zero_weights)),
+        targets=kept_on_device((rank_starts, pieces.piece_weights[order], *targets)),
         variant=variant,
         teams=min(1 << (teams_wanted - 1).bit_length(), TEAMS),
         clips=clips,

@@ -37,14 +37,11 @@ def split(weights: Weights, point_last: bool, is_pair: bool) -> tuple[Weights | 
     coarsens = min(weights.n_source, len(weights.values)) >= least_columns * weights.n_target
     if not (coarsens or widths.max() > _TOO_WIDE) or not pieces.suits(weights):
         return weights, None
-    variant, clips = (
-        Variant(dtype, dtype, point_last, is_pair, weights.n_source < RUN),
-        weights.operation != Operation.SUM,
-    )
-    shape = weights.n_target, weights.n_source
+    variant = Variant(dtype, dtype, point_last, is_pair, has_short_run=weights.n_source < RUN)
+    shape, clips = (weights.n_target, weights.n_source), weights.operation != Operation.SUM
     if coarsens:
         cut, targets = pieces.cut(weights, cuda_plan.CUTTING)
-        if cut.runs.size * RUN >= _LEAST_COLUMNS_A_PIECE * len(cut.owners) and _is_dense(cut, weights):
+        if _is_compact(cut, len(weights.values)):
             return None, cuda_plan.build(shape, cut, targets, variant, clips)
     if widths.max() <= _TOO_WIDE:
         return weights, None
@@ -53,9 +50,10 @@ def split(weights: Weights, point_last: bool, is_pair: bool) -> tuple[Weights | 
     return None if len(chosen) == weights.n_target else _without_wide_stencils(weights), wide
 
 
-def _is_dense(cut: pieces.Pieces, weights: Weights) -> bool:
-    """False if most of what the runs hold isn't needed, as for a few points on a fine grid."""
-    return bool(cut.runs.size * RUN <= 2 * len(weights.values))
+def _is_compact(cut: pieces.Pieces, n_terms: int) -> bool:
+    """False if the pieces are short, or if most of what the runs hold isn't needed, as for a few small targets."""
+    n_staged = len(np.unique(cut.runs)) * RUN
+    return _LEAST_COLUMNS_A_PIECE * len(cut.owners) <= n_staged <= 2 * n_terms + RUN
 
 
 def _without_wide_stencils(weights: Weights) -> Weights:

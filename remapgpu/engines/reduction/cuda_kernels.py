@@ -168,9 +168,13 @@ def averager(variant: Variant) -> Kernel:
                     mean = sums.plain_mean(memory, terms, first, end, nothing, is_wider)
                     quads.store(means, at, mean)
                     if not lanes.every(mean == mean):
-                        mean, share = sums.mean_beside_gaps(memory, terms, first, end, mean, nothing)
-                        quads.store(beside_gaps, 2 * at, mean)
-                        quads.store(beside_gaps, 2 * at + quad, share)
+                        # This sums the values themselves, and not their differences, so it needs more digits.
+                        exact = quads.splat_like(0.0, mean)
+                        repaired, share = sums.mean_beside_gaps(
+                            memory, terms, first, end, lanes.converted(mean, exact), exact
+                        )
+                        quads.store(beside_gaps, 2 * at, lanes.converted(repaired, nothing))
+                        quads.store(beside_gaps, 2 * at + quad, lanes.converted(share, nothing))
                     piece = slots.advanced(piece, TEAMS)
                 cuda.syncthreads()
             row = slots.advanced(row, rows_a_pass)

@@ -45,8 +45,14 @@ def history(ne, deep, flat, times=1, levels=LEVELS):
 
 
 def write(dataset, path, deflate):
-    """The netCDF library would move all of a netCDF-3 file's data again for each of its variables. SciPy doesn't."""
-    dataset.to_netcdf(path, format="NETCDF4" if deflate else "NETCDF3_64BIT", engine="netcdf4" if deflate else "scipy")
+    """The netCDF library would move all of a netCDF-3 file's data again for each of its variables.
+
+    SciPy doesn't, but it lays out a file wrongly if that has both a single number and records.
+    """
+    is_for_scipy = not deflate and all(each.ndim for each in dataset.variables.values())
+    dataset.to_netcdf(
+        path, format="NETCDF4" if deflate else "NETCDF3_64BIT", engine="scipy" if is_for_scipy else "netcdf4"
+    )
 
 
 class Bench:

@@ -17,7 +17,7 @@ BACKENDS = ("auto", "cpu", "cuda")
 _MOST_THREADS_FOR_CUDA = 8
 _CORE_SECONDS_SAVED_A_BYTE = 8e-11
 _CALL_SECONDS = 1e-3
-_START_SECONDS = 3.0
+_START_SECONDS = 1.0
 
 
 def choose(backend: str, is_on_device: bool = False, nbytes: int = 0) -> Engine:

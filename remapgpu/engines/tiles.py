@@ -20,7 +20,7 @@ import numpy as np
 from remapgpu.engines.ops import NEGLIGIBLE
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
-from remapgpu.weights.model import SPARE_WIDTH, Spare, Weights
+from remapgpu.weights.model import FALLBACK_WIDTH, Fallback, Weights
 
 VOID_SLOT = 0
 """Always holds NaN, and stands for absent columns. Real columns start at slot `source_run`."""
@@ -72,9 +72,9 @@ class Tiles(NamedTuple):
     slots: Any
     """Indexed by `entry`. A stencil that is shorter than those it is interleaved with repeats its first slot."""
     weights: Any
-    """Indexed by `member_entry`, as are the two spare arrays."""
-    spare_slots: Any
-    spare_weights: Any
+    """Indexed by `member_entry`, as are the two fallback arrays."""
+    fallback_slots: Any
+    fallback_weights: Any
 
 
 @helper
@@ -141,14 +141,14 @@ def laid_out(weights: Weights, shape: TileShape, extents: Extents) -> tuple[Tile
     widest += -widest % shape.width_step
     firsts = np.concatenate([[0], np.cumsum(widest, dtype=np.int64)]) * shape.interleave
     dtype = weights.values.dtype
-    n_spare = len(widest) * shape.interleave * shape.members * SPARE_WIDTH if weights.spare else 1
+    n_fallback = len(widest) * shape.interleave * shape.members * FALLBACK_WIDTH if weights.fallback else 1
     tiles = Tiles(
         *(source_starts, sources, target_starts, targets, group_starts, places.ravel(), widths, firsts),
         repairable=np.empty(len(widths), np.uint8),
         slots=np.zeros(firsts[-1], np.uint32),
         weights=np.zeros(firsts[-1] * shape.members, dtype),
-        spare_slots=np.zeros(n_spare, np.uint32),
-        spare_weights=np.zeros(n_spare, dtype),
+        fallback_slots=np.zeros(n_fallback, np.uint32),
+        fallback_weights=np.zeros(n_fallback, dtype),
     )
     return tiles, group_targets
 
@@ -156,8 +156,10 @@ def laid_out(weights: Weights, shape: TileShape, extents: Extents) -> tuple[Tile
 def cut(weights: Weights, shape: TileShape) -> Tiles:
     tiles, group_targets = laid_out(weights, shape, _close_tiles(weights, shape, runs_in_order(weights, shape)))
     dtype = weights.values.dtype
-    spare = weights.spare or Spare(np.empty((0, SPARE_WIDTH), np.uint8), np.empty((0, SPARE_WIDTH), dtype))
-    sparse = weights.stencil, weights.starts, weights.columns, weights.value_starts(), weights.values, *spare
+    fallback = weights.fallback or Fallback(
+        np.empty((0, FALLBACK_WIDTH), np.uint8), np.empty((0, FALLBACK_WIDTH), dtype)
+    )
+    sparse = weights.stencil, weights.starts, weights.columns, weights.value_starts(), weights.values, *fallback
     fill = _fill_kernel(dtype)
 
     def fill_tiles(span: slice) -> None:
@@ -327,18 +329,18 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
         slot_of_run: np.ndarray,
         tiles: Tiles,
     ) -> None:
-        stencil, starts, columns, value_starts, values, spare_places, spare_values = sparse
+        stencil, starts, columns, value_starts, values, fallback_places, fallback_values = sparse
         source_starts, sources, group_starts, firsts = (
             tiles.source_starts,
             tiles.sources,
             tiles.group_starts,
             tiles.firsts,
         )
-        slots, weights, spare_slots, spare_weights = (
+        slots, weights, fallback_slots, fallback_weights = (
             tiles.slots,
             tiles.weights,
-            tiles.spare_slots,
-            tiles.spare_weights,
+            tiles.fallback_slots,
+            tiles.fallback_weights,
         )
         # Unsigned indices are spared Numba's test for a negative one.
         run, interleave, members = shape.source_run, shape.interleave, shape.members
@@ -353,7 +355,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                     column = columns[np.uint64(starts[s] + (k if k < width else 0))]
                     slot = slot_of_run[np.uint32(column) // np.uint32(run)] + column if column >= 0 else VOID_SLOT
                     slots[np.uint64(entry(first, lane, k, interleave))] = slot
-                repairable = len(spare_values) > 0
+                repairable = len(fallback_values) > 0
                 for member in range(members):
                     target = np.uint32(group_targets[group, member])
                     start, signed, sparing = value_starts[target], False, False
@@ -363,10 +365,14 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                         signed |= weight < -NEGLIGIBLE
                         sparing |= abs(weight) <= NEGLIGIBLE
                     repairable |= sparing or not signed
-                    for k in range(SPARE_WIDTH if len(spare_values) else 0):
-                        at = np.uint64(member_entry((group - lane) * SPARE_WIDTH, lane, k, member, interleave, members))
-                        spare_slots[at] = slots[np.uint64(entry(first, lane, spare_places[target, k], interleave))]
-                        spare_weights[at] = spare_values[target, k]
+                    for k in range(FALLBACK_WIDTH if len(fallback_values) else 0):
+                        at = np.uint64(
+                            member_entry((group - lane) * FALLBACK_WIDTH, lane, k, member, interleave, members)
+                        )
+                        fallback_slots[at] = slots[
+                            np.uint64(entry(first, lane, fallback_places[target, k], interleave))
+                        ]
+                        fallback_weights[at] = fallback_values[target, k]
                 tiles.repairable[group] = repairable
 
     return kernel(fill, dtype)

@@ -17,7 +17,7 @@ from remapgpu.grids.protocols import Target
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import helper, kernel
 from remapgpu.weights import cells, planecells
-from remapgpu.weights.model import ABSENT, SPARE_WIDTH, Operation, Spare, Weights
+from remapgpu.weights.model import ABSENT, FALLBACK_WIDTH, Fallback, Operation, Weights
 
 
 def spectral(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
@@ -29,12 +29,14 @@ def spectral(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
 def bounded(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
     found, stencils = grid.mesh.locate(target.positions()), grid.table()
     values = _polynomial(grid, found, dtype)
-    spare = _surrounding(grid, found, dtype, reach=grid.quadrature.points[-1])
+    fallback = _surrounding(grid, found, dtype, reach=grid.quadrature.points[-1])
     if grid.quadrature.kind == "gauss" and grid.quadrature.count > 1:
         # Gauss nodes stop short of the edges, where their range alone would flatten every slope.
         stencils = _with_neighbours(grid, stencils)
         values = np.pad(values, ((0, 0), (0, stencils.shape[1] - values.shape[1])))
-    return Weights.fixed_width(grid.size, target.shape, Operation.CLIPPED_SUM, stencils, values, found.element, spare)
+    return Weights.fixed_width(
+        grid.size, target.shape, Operation.CLIPPED_SUM, stencils, values, found.element, fallback
+    )
 
 
 def bilinear(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
@@ -70,17 +72,17 @@ def _polynomial(grid: Grid, found: Location, dtype: np.dtype) -> np.ndarray:
     return values
 
 
-def _surrounding(grid: Grid, found: Location, dtype: np.dtype, reach: float) -> Spare:
+def _surrounding(grid: Grid, found: Location, dtype: np.dtype, reach: float) -> Fallback:
     """Bilinear weights, which stay as they are beyond the reference coordinate `reach`."""
-    nodes, shape = grid.quadrature.points, (len(found.xi), SPARE_WIDTH)
+    nodes, shape = grid.quadrature.points, (len(found.xi), FALLBACK_WIDTH)
     places, values = np.empty(shape, np.uint8), np.empty(shape, dtype)
     if len(nodes) == 1:
-        return Spare(np.zeros_like(places), np.full_like(values, 1 / SPARE_WIDTH))
+        return Fallback(np.zeros_like(places), np.full_like(values, 1 / FALLBACK_WIDTH))
     fill = _bilinear_kernel(dtype)
     threads.for_spans(
         lambda span: fill(nodes, reach, found.xi[span], found.eta[span], places[span], values[span]), shape[0]
     )
-    return Spare(places, values)
+    return Fallback(places, values)
 
 
 @cache

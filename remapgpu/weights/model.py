@@ -14,7 +14,7 @@ from remapgpu.runtime.runs import Runs
 ABSENT = -1
 """In place of a column: a node that the data doesn't hold. It counts as a missing value."""
 
-SPARE_WIDTH = 4
+FALLBACK_WIDTH = 4
 N_TERMS = 5
 """Those of a cell's quadratic, besides its mean: x, y, xy, x^2 and y^2."""
 STENCIL_SIZE = 13
@@ -37,8 +37,8 @@ class Operation(IntEnum):
     """
 
 
-class Spare(NamedTuple):
-    """Non-negative weights that take over beside missing data. Both arrays are (target, SPARE_WIDTH)."""
+class Fallback(NamedTuple):
+    """Non-negative weights that take over beside missing data. Both arrays are (target, FALLBACK_WIDTH)."""
 
     places: np.ndarray
     """uint8 positions within the target's stencil."""
@@ -107,7 +107,7 @@ class Weights:
     """int32 source columns, or ABSENT."""
     values: np.ndarray
     """The weights of the first target, then of the second, and so on."""
-    spare: Spare | None = None
+    fallback: Fallback | None = None
     reconstruction: Reconstruction | None = None
     """With one, `columns` numbers its overlaps, and the weights apply to its means over them."""
     whole_pattern: Pattern | None = None
@@ -122,7 +122,7 @@ class Weights:
         stencils: np.ndarray,
         values: np.ndarray,
         stencil: np.ndarray | None = None,
-        spare: Spare | None = None,
+        fallback: Fallback | None = None,
     ) -> "Weights":
         """From 2-D `stencils` and `values`. Without `stencil` each target has its own; -1 means uncovered."""
         if stencil is None:
@@ -132,7 +132,7 @@ class Weights:
             stencils = np.pad(stencils, ((0, 1), (0, 0)), constant_values=ABSENT)
         starts = np.arange(len(stencils) + 1) * stencils.shape[1]
         columns = stencils.astype(np.int32, copy=False).ravel()
-        return cls(n_source, target_shape, operation, stencil, starts, columns, values.ravel(), spare)
+        return cls(n_source, target_shape, operation, stencil, starts, columns, values.ravel(), fallback)
 
     @classmethod
     def from_matrix(

@@ -15,7 +15,7 @@ import numpy as np
 from remapgpu.grids.protocols import Source, Target, typical_spacing
 from remapgpu.runtime import cache
 from remapgpu.runtime.runs import Runs
-from remapgpu.weights.model import ABSENT, Operation, Reconstruction, Spare, Weights
+from remapgpu.weights.model import ABSENT, Fallback, Operation, Reconstruction, Weights
 from remapgpu.weights.recipe import Recipe, is_in_compact_order
 
 # Reading a few columns that aren't needed takes less time than starting another run.
@@ -219,7 +219,7 @@ def _of_targets(recipe: Recipe, dtype: np.dtype, span: slice) -> Weights:
         starts=stencils.starts(),
         columns=columns,
         values=weights.values[value_starts[span.start] : value_starts[span.stop]],
-        spare=weights.spare and Spare(weights.spare.places[span], weights.spare.values[span]),
+        fallback=weights.fallback and Fallback(weights.fallback.places[span], weights.fallback.values[span]),
         reconstruction=reconstruction,
     )
 

@@ -100,8 +100,8 @@ def expected(recipe, values, axis, min_valid=0.5, limits=None):
         plain = x @ w
         if weights.operation in (Operation.CLIPPED_SUM, Operation.MEAN):
             plain = np.clip(plain, x.min(axis=-1), x.max(axis=-1))
-        if weights.spare is not None:
-            x, w = x[..., weights.spare.places[target]], weights.spare.values[target]
+        if weights.fallback is not None:
+            x, w = x[..., weights.fallback.places[target]], weights.fallback.values[target]
         total, valid, lost = np.nan_to_num(x) @ w, ~np.isnan(x) @ w, np.isnan(x) @ np.abs(w)
         usable = (w > -1e-12).all() & (valid >= min_valid * w.sum() - 1e-9) & (valid > 1e-12)
         repaired = np.where(lost <= 1e-12, total, np.where(usable, total / np.where(usable, valid, 1), np.nan))

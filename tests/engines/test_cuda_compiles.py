@@ -8,31 +8,31 @@ from tests.simulator import compile_without_gpu
 pytest.importorskip("numba_cuda", reason="numba-cuda is not installed")
 
 OPERATIONS = {
-    "sum": {"operation": Operation.SUM, "held_width": 16, "members": 2, "has_spare": False},
-    "clipped, with spare weights": {
+    "sum": {"operation": Operation.SUM, "held_width": 16, "members": 2, "has_fallback": False},
+    "clipped, with fallback weights": {
         "operation": Operation.CLIPPED_SUM,
         "held_width": 16,
         "members": 2,
-        "has_spare": True,
+        "has_fallback": True,
     },
     "clipped, any width": {
         "operation": Operation.CLIPPED_SUM,
         "held_width": 0,
         "members": 1,
-        "has_spare": False,
+        "has_fallback": False,
         "has_tail": True,
     },
-    "mean": {"operation": Operation.MEAN, "held_width": 8, "members": 2, "has_spare": False, "is_ragged": True},
+    "mean": {"operation": Operation.MEAN, "held_width": 8, "members": 2, "has_fallback": False, "is_ragged": True},
     "mean of a pair, with a tail": {
         "operation": Operation.MEAN,
         "held_width": 8,
         "members": 1,
-        "has_spare": False,
+        "has_fallback": False,
         "is_ragged": True,
         "has_tail": True,
         "is_pair": True,
     },
-    "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_spare": False},
+    "pick": {"operation": Operation.PICK, "held_width": 1, "members": 1, "has_fallback": False},
 }
 LAYOUTS = {
     "point-last": {"groups": 128, "team": 1, "point_last": True, "target_run": 8},

@@ -8,7 +8,7 @@ from tests.engines.reference import check, check_pair, expected, interpolation, 
 # Between them these take every branch of the template.
 TINY = {
     "held": (interpolation("spectral", 1, 4, (6, 12)), (5,), (), "float32"),
-    "clipped, with spare weights": (interpolation("bounded", 1, 4, (6, 12)), (2,), (), "float32"),
+    "clipped, with fallback weights": (interpolation("bounded", 1, 4, (6, 12)), (2,), (), "float32"),
     "level-last, double": (interpolation("bounded", 1, 3, (3, 6)), (2,), (5,), "float64"),
     "two components last": (interpolation("bilinear", 1, 4, (3, 9)), (), (2,), "float32"),
     "pick": (interpolation("nearest", 1, 4, (3, 9)), (3,), (), "float64"),

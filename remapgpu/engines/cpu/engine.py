@@ -50,7 +50,7 @@ class _Plan:
     shape: TileShape
     operation: Operation
     width: int
-    has_spare: bool
+    has_fallback: bool
     has_void: bool
     line_starts: np.ndarray
     lines: np.ndarray
@@ -142,7 +142,7 @@ def _build_plan(recipe: Recipe, dtype: np.dtype, level_last: bool) -> _Plan:
         shape=shape,
         operation=weights.operation,
         width=width,
-        has_spare=weights.spare is not None,
+        has_fallback=weights.fallback is not None,
         has_void=has_void,
         line_starts=line_starts,
         lines=lines,
@@ -241,7 +241,7 @@ def _tasks(plan: _Plan, given: _Rows, rows: np.ndarray, min_valid: float) -> lis
         width=plan.width,
         members=shape.members,
         in_step=shape.in_step,
-        has_spare=plan.has_spare,
+        has_fallback=plan.has_fallback,
         rows=length,
         source_run=shape.source_run,
         target_run=shape.target_run,

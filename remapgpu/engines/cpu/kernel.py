@@ -15,7 +15,7 @@ from remapgpu.engines.smooth.elements import TileElements, fill_cells
 from remapgpu.engines.smooth.quadratics import Quadratics, QuadraticStarts, RowRange, fill_overlaps
 from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import kernel
-from remapgpu.weights.model import SPARE_WIDTH, Operation
+from remapgpu.weights.model import FALLBACK_WIDTH, Operation
 
 
 class Layout(IntEnum):
@@ -37,7 +37,7 @@ class Variant(NamedTuple):
     members: int
     in_step: int
     """Groups that are summed at once. One with few members would leave the processor waiting for each load."""
-    has_spare: bool
+    has_fallback: bool
     rows: int
     """In a vector."""
     source_run: int
@@ -63,7 +63,7 @@ class Smoothing(NamedTuple):
 @cache
 def specialised(variant: Variant) -> Callable[..., None]:
     # Only plain constants may be closed over, or Numba never finds the result in its disk cache.
-    operation, fixed_width, members, in_step, has_spare, rows, source_run, target_run = variant[1:9]
+    operation, fixed_width, members, in_step, has_fallback, rows, source_run, target_run = variant[1:9]
     reading, writing, streams, smooths, has_elements = variant[9:]
     dtype = np.dtype(variant.dtype)
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], dtype)
@@ -107,8 +107,8 @@ def specialised(variant: Variant) -> Callable[..., None]:
         n_sides, n_parts = (2, 3) if unmixed else (1, 1)
         places, widths, firsts, repairable = tiles.places, tiles.widths, tiles.firsts, tiles.repairable
         slots, weights = tiles.slots, tiles.weights
-        repair_slots = tiles.spare_slots if has_spare else slots
-        repair_weights = tiles.spare_weights if has_spare else weights
+        repair_slots = tiles.fallback_slots if has_fallback else slots
+        repair_weights = tiles.fallback_weights if has_fallback else weights
         vector, across, block = splat(zero, rows), splat(zero, step_lanes), splat(zero, block_lanes)
         no_low, no_high = splat(infinity, rows), splat(-infinity, rows)
         first_slots, stride = stages[0] + source_run * size_of(vector), n_sides * rows
@@ -209,8 +209,8 @@ def specialised(variant: Variant) -> Callable[..., None]:
                         for group in range(first_group, end_group):
                             lane = np.int64(group) % in_step
                             first = (
-                                (np.int64(group) - lane) * SPARE_WIDTH
-                                if has_spare
+                                (np.int64(group) - lane) * FALLBACK_WIDTH
+                                if has_fallback
                                 else firsts[np.int64(group) // in_step]
                             )
                             for member in range(members if repairable[group] else 0):
@@ -219,9 +219,11 @@ def specialised(variant: Variant) -> Callable[..., None]:
                                 if every((plain == plain) | is_empty):
                                     continue
                                 tally, signed = (vector, vector, vector, no_low, no_high), False
-                                for k in range(SPARE_WIDTH if has_spare else widths[group]):
+                                for k in range(FALLBACK_WIDTH if has_fallback else widths[group]):
                                     n = np.uint64(member_entry(first, lane, k, member, in_step, members))
-                                    slot = repair_slots[n if has_spare else np.uint64(entry(first, lane, k, in_step))]
+                                    slot = repair_slots[
+                                        n if has_fallback else np.uint64(entry(first, lane, k, in_step))
+                                    ]
                                     value = load(stage + slot * size_of(vector), vector)
                                     tally = ops.tally(tally, value, repair_weights[n], zero)
                                     signed |= repair_weights[n] < -negligible

@@ -31,7 +31,7 @@ def specialised(variant: Variant) -> Kernel:
     held_width, loads = variant.held_width, variant.loads
     quad, threads, first_result, target_run = variant.quad, variant.threads, variant.first_result, variant.target_run
     is_pair, widths_differ = variant.is_pair, variant.is_ragged or variant.has_tail
-    always_repairs = variant.has_spare or variant.operation == Operation.MEAN
+    always_repairs = variant.has_fallback or variant.operation == Operation.MEAN
     real = np.dtype(variant.dtype).type
     nan = real(np.nan)
     n_loads, n_held, n_scratch = max(loads, 1), max(held_width, 1), sums.TOTAL + members
@@ -58,8 +58,8 @@ def specialised(variant: Variant) -> Kernel:
         repairable: Any,
         slots: Any,
         weights: Any,
-        spare_slots: Any,
-        spare_weights: Any,
+        fallback_slots: Any,
+        fallback_weights: Any,
         n_tiles: int,
         n_source: int,
         n_target: int,
@@ -71,17 +71,17 @@ def specialised(variant: Variant) -> Kernel:
         shared = cuda.shared.array(0, real, alignment=QUAD_BYTES)
         slab, tile = divmod(uint32(cuda.blockIdx.x), uint32(n_tiles))
         thread = uint32(cuda.threadIdx.x)
-        seat, mate = int32(thread // team), int32(thread % team)
+        team_number, in_team = int32(thread // team), int32(thread % team)
         row = int32(int64(slab) * rows_a_block)
         end_row = int32(min(row + rows_a_block, n_rows))
         arrays = Arrays(source, second_source, forward, backward, unmixed, n_source, n_target, levels)
         tiles = Tiles(
             source_starts, sources, target_starts, targets, group_starts, places, widths, firsts,
-            repairable, slots, weights, spare_slots, spare_weights,
+            repairable, slots, weights, fallback_slots, fallback_weights,
         )  # fmt: skip
         block = Block(shared, arrays, tiles, source_starts[tile], least_share)
-        own = min(group_starts[tile] + seat, group_starts[tile + 1] - 1)
-        has_group = own == group_starts[tile] + seat
+        own = min(group_starts[tile] + team_number, group_starts[tile + 1] - 1)
+        has_group = own == group_starts[tile] + team_number
 
         # Loops over these have constant lengths, so they unroll and the arrays are registers.
         columns = cuda.local.array(n_loads, uint32)
@@ -101,29 +101,29 @@ def specialised(variant: Variant) -> Kernel:
         )
 
         for m in range(loads):
-            n = min(block.first_source + m * groups + seat, source_starts[tile + 1] - 1)
+            n = min(block.first_source + m * groups + team_number, source_starts[tile + 1] - 1)
             columns[m] = sources[n] if n >= 0 else 0
         for member in range(members):
-            n = min(member * groups + seat, (target_starts[tile + 1] - target_starts[tile]) * target_run - 1)
+            n = min(member * groups + team_number, (target_starts[tile + 1] - target_starts[tile]) * target_run - 1)
             points[member] = targets[target_starts[tile] + n // target_run] + n % target_run
-            outgoing[member] = cell(first_result + n, mate)
-            group.places[member] = cell(first_result + places[own * members + member], mate)
-        hold(block, group, mate)
-        if seat == 0:
+            outgoing[member] = cell(first_result + n, in_team)
+            group.places[member] = cell(first_result + places[own * members + member], in_team)
+        hold(block, group, in_team)
+        if team_number == 0:
             for u in range(quad):
-                shared[cell(VOID_SLOT, mate) + uint32(u)] = nan
+                shared[cell(VOID_SLOT, in_team) + uint32(u)] = nan
 
         part, unmixed_rows = int32(0), uint32(0)
-        fetch(arrays, Rows(row, end_row, mate, part), columns, fetched, flags)
+        fetch(arrays, Rows(row, end_row, in_team, part), columns, fetched, flags)
         fetch_forward(arrays, part, columns, there)
         while row < end_row:
-            rows, ahead = Rows(row, end_row, mate, part), Rows(int32(row + quad * team), end_row, mate, int32(0))
+            rows, ahead = Rows(row, end_row, in_team, part), Rows(int32(row + quad * team), end_row, in_team, int32(0))
             is_last_part = not is_pair or part == 2
             if is_pair and part == 0:
                 unmixed_rows = uint32(0)
                 for u in range(quad):
                     unmixed_rows = uint32(unmixed_rows | flags[u] << u)
-            stage(shared, cell(1 + seat, mate), fetched, part, there, unmixed_rows)
+            stage(shared, cell(1 + team_number, in_team), fetched, part, there, unmixed_rows)
 
             # These loads are in flight while this pass is summed and written.
             part = int32(0 if is_last_part else part + 1)

@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     first: Any
     end: Any
     """Of the block's slab."""
-    mate: Any
+    in_team: Any
     """The thread's place in its team."""
     part: Any
     """Of a pair's three."""
@@ -59,13 +59,13 @@ def specialised(variant: Variant) -> Moves:
     (zero, nan), fills = np.array([0, np.nan], variant.dtype), ops.fill_values(np.dtype(variant.dtype))
 
     @helper
-    def cell(slot: Any, mate: Any) -> Any:
+    def cell(slot: Any, in_team: Any) -> Any:
         """Where a thread's rows of a slot begin in shared memory."""
-        return uint32((int64(slot) * team + mate) * quad)
+        return uint32((int64(slot) * team + in_team) * quad)
 
     @helper
     def nth_row(rows: Rows, u: int) -> Any:
-        return uint32(min(int32(rows.first + u * team + rows.mate), int32(rows.end - 1)))
+        return uint32(min(int32(rows.first + u * team + rows.in_team), int32(rows.end - 1)))
 
     @helper
     def address(row: Any, n: Any, length: Any, levels: Any) -> Any:
@@ -89,7 +89,7 @@ def specialised(variant: Variant) -> Moves:
     def read(shared: Any, arrays: Arrays, tile_sources: Any, slot: Any, rows: Rows, u: int) -> Any:
         """A row of a slot. `tile_sources` is the array of all tiles' columns, and where this one's begin."""
         if loads:
-            return shared[cell(slot, rows.mate) + uint32(u)]
+            return shared[cell(slot, rows.in_team) + uint32(u)]
         if slot == VOID_SLOT:
             return nan
         column, row = uint32(tile_sources[0][tile_sources[1] + slot - 1]), nth_row(rows, u)

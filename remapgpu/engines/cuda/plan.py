@@ -148,7 +148,7 @@ def _build_plan(weights: Weights, layout: Layout, is_pair: bool) -> Launcher:
 
 def _has_short_means(weights: Weights) -> bool:
     """As those of pg cells are, on a grid that is as fine or finer."""
-    is_mean = weights.operation == Operation.MEAN and weights.spare is None
+    is_mean = weights.operation == Operation.MEAN and weights.fallback is None
     return is_mean and len(weights.values) < IN_STEP * weights.n_target
 
 
@@ -201,7 +201,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
         operation=weights.operation,
         held_width=held_width if held_registers else 0,
         members=members,
-        has_spare=weights.spare is not None,
+        has_fallback=weights.fallback is not None,
         groups=groups,
         team=team,
         point_last=point_last,

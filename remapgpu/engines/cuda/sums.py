@@ -11,7 +11,7 @@ from remapgpu.engines.cuda import moves
 from remapgpu.engines.cuda.variant import IN_STEP, WARP, Variant
 from remapgpu.engines.tiles import VOID_SLOT, Tiles, entry, member_entry
 from remapgpu.runtime.jit import helper
-from remapgpu.weights.model import SPARE_WIDTH, Operation
+from remapgpu.weights.model import FALLBACK_WIDTH, Operation
 
 
 class Block(NamedTuple):
@@ -50,7 +50,7 @@ LOW, HIGH, BASE, VALID, LOST, TOTAL = range(6)
 
 def specialised(variant: Variant) -> Sums:
     held_width, members, quad = variant.held_width, variant.members, variant.quad
-    is_ragged, has_tail, has_spare = variant.is_ragged, variant.has_tail, variant.has_spare
+    is_ragged, has_tail, has_fallback = variant.is_ragged, variant.has_tail, variant.has_fallback
     clips, picks = variant.operation == Operation.CLIPPED_SUM, variant.operation == Operation.PICK
     averages = variant.operation == Operation.MEAN
     zero, nan, infinity, negligible = np.array([0, np.nan, np.inf, ops.NEGLIGIBLE], variant.dtype)
@@ -62,16 +62,16 @@ def specialised(variant: Variant) -> Sums:
     repairs_from_held = averages and 0 < held_width * members <= 32
 
     @helper
-    def hold(block: Block, group: Group, mate: Any) -> None:
-        hold_terms(block.tiles, group, mate, 0, first_half)
-        hold_terms(block.tiles, group, mate, first_half, held_width)
+    def hold(block: Block, group: Group, in_team: Any) -> None:
+        hold_terms(block.tiles, group, in_team, 0, first_half)
+        hold_terms(block.tiles, group, in_team, first_half, held_width)
 
     @helper
-    def hold_terms(tiles: Tiles, group: Group, mate: Any, start: int, end: int) -> None:
+    def hold_terms(tiles: Tiles, group: Group, in_team: Any, start: int, end: int) -> None:
         """A short stencil repeats its last column, with no weight."""
         for k in range(start, end):
             n = min(k, group.width - 1)
-            group.cells[k] = cell(tiles.slots[entry(group.first, group.lane, n, WARP)], mate)
+            group.cells[k] = cell(tiles.slots[entry(group.first, group.lane, n, WARP)], in_team)
             for member in range(members):
                 weight = tiles.weights[member_entry(group.first, group.lane, n, member, WARP, members)]
                 group.weights[k, member] = ops.where(k < group.width, weight, zero)
@@ -179,7 +179,7 @@ def specialised(variant: Variant) -> Sums:
             signed |= weight < -negligible and not averages
             if is_held:
                 # No weight times an infinity would be NaN.
-                start = ops.where(k < group.width, group.cells[k], cell(VOID_SLOT, rows.mate))
+                start = ops.where(k < group.width, group.cells[k], cell(VOID_SLOT, rows.in_team))
             for u in range(quad):
                 value = block.shared[start + uint32(u)] if is_held else nth_value(block, group, rows, k, u, False)
                 tally(scratch, u, value, weight)
@@ -193,10 +193,10 @@ def specialised(variant: Variant) -> Sums:
             scratch[TOTAL, u], scratch[VALID, u], scratch[LOST, u] = zero, zero, zero
             if not keeps_range:
                 scratch[LOW, u], scratch[HIGH, u] = infinity, -infinity
-        if has_spare:
-            for k in range(SPARE_WIDTH):
-                at = member_entry((group.number - group.lane) * SPARE_WIDTH, group.lane, k, member, WARP, members)
-                slot, weight = block.tiles.spare_slots[at], block.tiles.spare_weights[at]
+        if has_fallback:
+            for k in range(FALLBACK_WIDTH):
+                at = member_entry((group.number - group.lane) * FALLBACK_WIDTH, group.lane, k, member, WARP, members)
+                slot, weight = block.tiles.fallback_slots[at], block.tiles.fallback_weights[at]
                 for u in range(quad):
                     tally(scratch, u, slot_value(block, slot, rows, u), weight)
         else:

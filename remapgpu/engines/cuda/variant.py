@@ -20,7 +20,7 @@ class Variant(NamedTuple):
     held_width: int
     """How many of a stencil's weights stay in registers."""
     members: int
-    has_spare: bool
+    has_fallback: bool
     groups: int
     """The most in a tile."""
     team: int

@@ -197,7 +197,7 @@ def _kernels(dtype: np.dtype) -> tuple[Callable[..., None], Callable[..., None]]
 
     def finish(targets: Any, running: np.ndarray, rows: np.ndarray, step: int, least_share: float) -> None:
         """`running` has the sums of each span of tiles."""
-        zero, spare = lanes.splat(0.0, width), np.empty(width)
+        zero, by_row = lanes.splat(0.0, width), np.empty(width)
         for vector in range(len(rows)):
             for target in range(len(targets.numbers)):
                 so_far = sums.no_pieces(zero)
@@ -206,8 +206,8 @@ def _kernels(dtype: np.dtype) -> tuple[Callable[..., None], Callable[..., None]]
                     so_far = sums.joined(so_far, _load_sum(at + span * running.strides[0], zero))
                 absent_weight, zero_weight = targets.absent_weights[target], targets.zero_weights[target]
                 mean = sums.target_mean(so_far, absent_weight, zero_weight, True, least_share, zero)
-                lanes.store(np.int64(spare.ctypes.data), mean)
+                lanes.store(np.int64(by_row.ctypes.data), mean)
                 for row in range(width):
-                    lanes.store(rows[vector, row] + target * step, real(spare[row]))
+                    lanes.store(rows[vector, row] + target * step, real(by_row[row]))
 
     return kernel(add, dtype), kernel(finish, dtype)

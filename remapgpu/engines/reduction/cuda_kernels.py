@@ -138,8 +138,8 @@ def averager(variant: Variant) -> Kernel:
             heads[3 * thread + 1] = term_starts[first_piece + thread + 1] - first_term
             heads[3 * thread + 2] = ranks[first_piece + thread]
 
-        seat, mate = int32(thread // TEAM), int32(thread % TEAM)
-        memory = DeviceSlots(stage, int32(mate * quad), pitch, quads.splat(zero))
+        team_number, in_team = int32(thread // TEAM), int32(thread % TEAM)
+        memory = DeviceSlots(stage, int32(in_team * quad), pitch, quads.splat(zero))
         terms, nothing = sums.Terms(Window(places, 0), Window(weights, 0)), quads.splat_like(wide(0), memory.quad)
         while row < end_row:
             screen(one)
@@ -161,10 +161,10 @@ def averager(variant: Variant) -> Kernel:
                     fetch(source, row + rows_a_pass, end_row, column, n_source, levels, one)
                 cuda.syncthreads()
 
-                layer, piece = (int64(uint32(row - first_row) // rows_a_pass) * n_parts + part) * n_pieces, seat
+                layer, piece = (int64(uint32(row - first_row) // rows_a_pass) * n_parts + part) * n_pieces, team_number
                 while piece < count:
                     first, end = heads[uint32(3 * piece)], heads[uint32(3 * piece + 1)]
-                    at = (layer + heads[uint32(3 * piece + 2)]) * rows_a_pass + mate * quad
+                    at = (layer + heads[uint32(3 * piece + 2)]) * rows_a_pass + in_team * quad
                     mean = sums.plain_mean(memory, terms, first, end, nothing, is_wider)
                     quads.store(means, at, mean)
                     if not lanes.every(mean == mean):
@@ -255,12 +255,12 @@ def finisher(variant: Variant) -> Kernel:
         turn, block = divmod(uint32(cuda.blockIdx.x), uint32(uint32(count * teams + TEAMS - 1) // TEAMS))
         wanted, nth_team = divmod(uint32(block * TEAMS + thread // TEAM), uint32(teams))
         own: Any = min(int64(wanted), count - 1)
-        mate, like = int64(thread % TEAM), quads.splat(real(0))
+        in_team, like = int64(thread % TEAM), quads.splat(real(0))
         first, end, zero = rank_starts[own] + nth_team, rank_starts[own + 1], quads.splat_like(0.0, like)
         target, absent_weight, zero_weight = numbers[own], absent_weights[own], zero_weights[own]
         parts = like, like, like
         for part in range(n_parts):
-            start = (int64(turn) * n_parts + part) * n_pieces * rows_a_pass + mate * quad
+            start = (int64(turn) * n_parts + part) * n_pieces * rows_a_pass + in_team * quad
             own_means, own_gaps = quads.moved(means, start), quads.moved(beside_gaps, 2 * start)
             so_far = added_up(own_means, own_gaps, piece_weights, first, end, int64(teams), zero)
             if teams > 1:
@@ -269,7 +269,7 @@ def finisher(variant: Variant) -> Kernel:
             parts = parts[1], parts[2], lanes.converted(mean, like)
 
         # Rows past the end were staged as copies of the last, and so they write its result again.
-        row, last = first_row + int64(turn) * rows_a_pass + mate * quad, int64(end_row - 1)
+        row, last = first_row + int64(turn) * rows_a_pass + in_team * quad, int64(end_row - 1)
         if wanted < count and nth_team == 0 and row <= last:
             rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last)
             firsts = (

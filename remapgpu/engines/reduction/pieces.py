@@ -53,7 +53,7 @@ class Targets(NamedTuple):
 
 def suits(weights: Weights) -> bool:
     """True if each target is a mean of its columns, or a multiple of one."""
-    is_plain = weights.spare is None and weights.reconstruction is None and weights.operation != Operation.PICK
+    is_plain = weights.fallback is None and weights.reconstruction is None and weights.operation != Operation.PICK
     return is_plain and bool(weights.values.min() >= -ops.NEGLIGIBLE)
 
 

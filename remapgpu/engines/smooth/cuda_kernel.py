@@ -140,23 +140,25 @@ def specialised(variant: Variant) -> Kernel:
         given = Side(source, second_source, forward, n_source, levels)
         wanted = Side(result, second_result, backward, n_target, levels)
         elements = TileElements(element_starts, numbers, first_cells, nodes, matrices, shares, windows, blend)
-        seat, mate = int32(uint32(cuda.threadIdx.x) // uint32(team)), int32(cuda.threadIdx.x & team - 1)
+        team_number, in_team = int32(uint32(cuda.threadIdx.x) // uint32(team)), int32(cuda.threadIdx.x & team - 1)
         nothing, job = quads.splat(zero), int32(cuda.blockIdx.x)
         # These are two views of the same memory.
         reals = cuda.shared.array(0, real, alignment=QUAD_BYTES)
         integers = cuda.shared.array(0, int32, alignment=QUAD_BYTES)
         if spills:
-            memory = DeviceSlots(spilled, int32((job * most_slots * team + mate) * quad), rows_a_pass, nothing)
+            memory = DeviceSlots(spilled, int32((job * most_slots * team + in_team) * quad), rows_a_pass, nothing)
         else:
-            memory = DeviceSlots(reals, int32(mate * quad), rows_a_pass, nothing)
-        if seat == 0:
+            memory = DeviceSlots(reals, int32(in_team * quad), rows_a_pass, nothing)
+        if team_number == 0:
             slots.write(memory, VOID_SLOT, quads.splat(nan))
 
         while job < n_jobs:
             slab, tile = divmod(uint32(job), uint32(n_tiles))
             row, end_row, part = int32(slab * rows_a_job), int32(min((slab + 1) * rows_a_job, n_rows)), int32(0)
-            columns = Columns(sources, advanced(source_starts[tile], seat), advanced(source_starts[tile + 1], -1))
-            fetched = fetch_ahead(given, rows_of(row, end_row, mate), columns)
+            columns = Columns(
+                sources, advanced(source_starts[tile], team_number), advanced(source_starts[tile + 1], -1)
+            )
+            fetched = fetch_ahead(given, rows_of(row, end_row, in_team), columns)
 
             first, end, free = starts[tile], starts[tile + 1], int32(tile_slots[tile] * team * QUAD_BYTES)
             first_group, end_group = group_starts[tile], group_starts[tile + 1]
@@ -173,31 +175,31 @@ def specialised(variant: Variant) -> Kernel:
             n_quadratics, n_groups = int32(counts[tile]), int32(end_group - first_group)
 
             while row < end_row:
-                rows = rows_of(row, end_row, mate)
+                rows = rows_of(row, end_row, in_team)
                 now = Pass(rows, part, quads.gather(unmixed, rows, 0, nothing) if is_pair else nothing)
                 row_range = range_of(ranges, n_rows, now) if fits else RowRange(nothing, nothing)
-                stage(memory, given, now, columns, seat, fetched)
+                stage(memory, given, now, columns, team_number, fetched)
                 if fits:
                     cuda.syncthreads()
 
                 if has_elements:
-                    n = advanced(element_starts[tile], seat)
+                    n = advanced(element_starts[tile], team_number)
                     while n < element_starts[tile + 1]:
                         fill_cells(memory, elements, n, side, row_range, least_share, nothing)
                         n = advanced(n, teams)
                     cuda.syncthreads()
                 # The quadratics come heaviest first, so warps take them to and fro to finish together.
-                n, to_turn = seat, int32(2 * (teams - (seat & -interleave)) - interleave)
+                n, to_turn = team_number, int32(2 * (teams - (team_number & -interleave)) - interleave)
                 while fits and n < n_quadratics:
                     fill_overlaps(memory, quadratics, n, interleave, has_elements, row_range, tiny)
                     n, to_turn = advanced(n, to_turn), advanced(2 * teams, -to_turn)
-                result_firsts = row_firsts(wanted, rows_of(row, end_row, mate))
+                result_firsts = row_firsts(wanted, rows_of(row, end_row, in_team))
                 part = advanced(part, 1) if is_pair and part < 2 else int32(0)
                 row = row if part else advanced(row, rows_a_pass)
-                fetched = fetch_ahead(given, rows_of(row, end_row, mate), columns)
+                fetched = fetch_ahead(given, rows_of(row, end_row, in_team), columns)
                 cuda.syncthreads()
 
-                n = seat
+                n = team_number
                 while n < n_groups:
                     target, first_term, end_of_terms, _ = slots.four(memory, groups.heads, 4 * n)
                     mean = combined(memory, groups, first_term, end_of_terms, least_share)

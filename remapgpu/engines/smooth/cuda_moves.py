@@ -93,10 +93,10 @@ def specialised(variant: Variant) -> Moves:
     (zero, nan), fills = np.array([0, np.nan], variant.dtype), ops.fill_values(np.dtype(variant.dtype))
 
     @helper
-    def rows_of(first: Any, end: Any, mate: Any) -> Any:
+    def rows_of(first: Any, end: Any, in_team: Any) -> Any:
         """Rows past the end repeat the last ones. Unless a quad is one load, a team's loads are neighbours."""
         step, last = 1 if is_aligned else team, advanced(end, -1)
-        row = min(advanced(first, mate * quad), advanced(end, -quad)) if is_aligned else advanced(first, mate)
+        row = min(advanced(first, in_team * quad), advanced(end, -quad)) if is_aligned else advanced(first, in_team)
         return (
             min(row, last),
             min(advanced(row, step), last),
@@ -154,9 +154,9 @@ def specialised(variant: Variant) -> Moves:
         return four if point_last else four + fetch_two(side, firsts, columns, 4)
 
     @helper
-    def stage(memory: Any, side: Side, now: Pass, columns: Columns, seat: Any, fetched: Any) -> None:
+    def stage(memory: Any, side: Side, now: Pass, columns: Columns, team_number: Any, fetched: Any) -> None:
         """Put the tile's columns in the slots that follow the void."""
-        (sources, n, last), slot = columns, advanced(seat, 1)
+        (sources, n, last), slot = columns, advanced(team_number, 1)
         while is_pair and n <= last:
             firsts = row_firsts(side, now.rows)
             one, two = fetch(side.one, side, firsts, sources[n]), fetch(side.two, side, firsts, sources[n])

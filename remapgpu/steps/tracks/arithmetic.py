@@ -12,7 +12,7 @@ from remapgpu.engines import ops
 from remapgpu.runtime.jit import helper
 from remapgpu.steps.vertical import arithmetic
 from remapgpu.steps.vertical.arithmetic import CELLS, STAGGERED
-from remapgpu.weights.model import ABSENT, SPARE_WIDTH
+from remapgpu.weights.model import ABSENT, FALLBACK_WIDTH
 
 CLIPS, HAS_SPARE, IS_PAIR = 1, 2, 4
 
@@ -124,7 +124,7 @@ def weigh_point(
 ) -> float:
     """The point's value. `rule` is the least valid share, and the fill values."""
     entry_starts, column_starts, columns = stencils
-    usual, spare_places, spare = weights
+    usual, fallback_places, fallback = weights
     first, shift = entry_starts[point], column_starts[point] - entry_starts[point]
     so_far, is_signed, has_gap = (0.0, 0.0, 0.0, math.inf, -math.inf), False, False
     for entry in range(first, entry_starts[point + 1]):
@@ -133,8 +133,8 @@ def weigh_point(
         is_signed, has_gap = is_signed or usual[entry] < -ops.NEGLIGIBLE, has_gap or math.isnan(value)
     if has_gap and flags & HAS_SPARE:
         so_far, is_signed = (0.0, 0.0, 0.0, math.inf, -math.inf), False
-        for n in range(point * SPARE_WIDTH, (point + 1) * SPARE_WIDTH):
-            entry = first + np.int64(spare_places[n])
+        for n in range(point * FALLBACK_WIDTH, (point + 1) * FALLBACK_WIDTH):
+            entry = first + np.int64(fallback_places[n])
             value = _value(fields, steps, np.int64(columns[shift + entry]), places[entry], last_level, flags, rule)
-            so_far = ops.tally(so_far, value, spare[n], 0.0)
+            so_far = ops.tally(so_far, value, fallback[n], 0.0)
     return ops.renormalised(so_far, is_signed, flags & CLIPS != 0, rule[0], ops.NEGLIGIBLE, math.nan)

@@ -65,8 +65,8 @@ def _weigher(dtype: np.dtype) -> Kernel:
         column_starts: Any,
         columns: Any,
         usual: Any,
-        spare_places: Any,
-        spare: Any,
+        fallback_places: Any,
+        fallback: Any,
         east: Any,
         north: Any,
         east_shares: Any,
@@ -81,7 +81,7 @@ def _weigher(dtype: np.dtype) -> Kernel:
     ) -> None:
         point = np.int64(cuda.blockIdx.x) * _THREADS + cuda.threadIdx.x
         if point < n_points:
-            stencils, weights = (entry_starts, column_starts, columns), (usual, spare_places, spare)
+            stencils, weights = (entry_starts, column_starts, columns), (usual, fallback_places, fallback)
             fields = east, north, east_shares, north_shares
             results[point] = arithmetic.weigh_point(
                 point, stencils, weights, fields, steps, places, last_level, flags, (least_share, fills)

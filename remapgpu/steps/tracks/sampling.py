@@ -26,13 +26,13 @@ class Stencils:
     def __init__(self, recipe: Recipe, like: Array) -> None:
         weights, xp = recipe.build(np.dtype("f8")), module_of(like)
         entry_starts = weights.value_starts().astype(np.int64)
-        spare_places, spare = weights.spare or (np.zeros(1, np.uint8), np.zeros(1))
+        fallback_places, fallback = weights.fallback or (np.zeros(1, np.uint8), np.zeros(1))
         self.n_entries = int(entry_starts[-1])
         self.flags = arithmetic.CLIPS * (weights.operation != Operation.SUM) + arithmetic.HAS_SPARE * bool(
-            weights.spare
+            weights.fallback
         )
         self.tables = tuple(map(xp.asarray, (entry_starts, weights.starts[weights.stencil], weights.columns)))
-        self.weights = tuple(xp.asarray(each.ravel()) for each in (weights.values, spare_places, spare))
+        self.weights = tuple(xp.asarray(each.ravel()) for each in (weights.values, fallback_places, fallback))
 
     @classmethod
     def of(cls, recipe: Recipe, like: Array) -> "Stencils":

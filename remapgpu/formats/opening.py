@@ -106,6 +106,7 @@ def reading(path: Path) -> Iterator["netCDF4.Dataset"]:
 def _with_records_counted(path: Path) -> mmap.mmap | None:
     """A netCDF-3 stream with its count of records filled in. The library would take the marker for four billion."""
     with path.open("rb") as file:
+        # The marker is all ones. Looking for it first spares other files a second reading of their header.
         header = read_header(file) if file.read(8)[4:] == b"\xff" * 4 else None
     if header is None or header.stated_records is not None:
         return None

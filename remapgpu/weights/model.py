@@ -171,7 +171,7 @@ class Weights:
         if operation == Operation.MEAN and (values.min() < 0 or np.diff(starts).max() > _WIDEST_MEAN):
             operation = Operation.CLIPPED_SUM
         if operation == Operation.MEAN:
-            columns, values = _heaviest_first(starts, columns, values)
+            columns, values = heaviest_first(starts, columns, values)
         stencil, starts, columns = _shared_stencils(starts, columns, n_source)
         return cls(n_source, target_shape, operation, stencil, starts, columns, values)
 
@@ -226,7 +226,8 @@ def _heaviest_kernel(dtype: np.dtype) -> Callable[..., None]:
     return kernel(find_heaviest, dtype)
 
 
-def _heaviest_first(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def heaviest_first(starts: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Copies in which each row's greatest weight has changed places with its first."""
     columns, values = columns.copy(), values.copy()
     firsts, heaviest = starts[:-1], heaviest_entries(starts, values)
     for each in columns, values:

@@ -72,14 +72,20 @@ class _Rows(NamedTuple):
 
 def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
     """Remap each (source, result, horizontal axis). The arrays have one dtype, and may have any strides."""
-    dtype = work[0][0].dtype
-    # Arrays that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
+    for steps, addresses in rows_by_steps(work).items():
+        _apply_to_rows(recipe, _Rows(addresses[:, None], steps, work[0][0].dtype), min_valid)
+
+
+def rows_by_steps(work: Sequence[tuple[np.ndarray, np.ndarray, int]]) -> dict[tuple[int, int], np.ndarray]:
+    """Where each row begins, shaped (source or result, row), by the bytes between the columns of each of those.
+
+    Arrays that lie alike in memory share vectors, so 500 two-dimensional fields cost what 500 levels do.
+    """
     alike: dict[tuple[int, int], list[np.ndarray]] = {}
     for source, result, axis in work:
         addresses = _row_addresses(source, result, axis)
         alike.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
-    for steps, parts in alike.items():
-        _apply_to_rows(recipe, _Rows(np.concatenate(parts, axis=1)[:, None], steps, dtype), min_valid)
+    return {steps: np.concatenate(parts, axis=1) for steps, parts in alike.items()}
 
 
 def apply_to_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from remapgpu.engines import ops
 from remapgpu.engines.cpu import lanes, moves
+from remapgpu.engines.cpu.engine import rows_by_steps
 from remapgpu.engines.cpu.lanes import LINE_BYTES, QUAD_BYTES
 from remapgpu.engines.cpu.pointers import pointers
 from remapgpu.engines.reduction import pieces, sums
@@ -27,20 +28,8 @@ _VECTORS_A_GROUP = 8
 def apply(recipe: Recipe, work: Sequence[tuple[np.ndarray, np.ndarray, int]], min_valid: float) -> None:
     """Each item is a source, its result and the horizontal axis of both. They are of one type, with any strides."""
     cut, targets = cache.shared.get(("wide", recipe.token), lambda: pieces.of_bands(recipe, _CUTTING))
-    rows: dict[tuple[int, int], list[np.ndarray]] = {}
-    for source, result, axis in work:
-        addresses = np.stack([_row_addresses(source, axis), _row_addresses(result, axis)])
-        rows.setdefault((source.strides[axis], result.strides[axis]), []).append(addresses)
-    for steps, alike in rows.items():
-        _run(recipe, cut, targets, np.concatenate(alike, axis=1), steps, work[0][0].dtype, min_valid)
-
-
-def _row_addresses(array: np.ndarray, axis: int) -> np.ndarray:
-    addresses = np.array([array.__array_interface__["data"][0]], np.int64)
-    for n, (length, stride) in enumerate(zip(array.shape, array.strides, strict=True)):
-        if n != axis and length > 1:
-            addresses = (addresses[:, None] + np.arange(length) * stride).ravel()
-    return addresses
+    for steps, addresses in rows_by_steps(work).items():
+        _run(recipe, cut, targets, addresses, steps, work[0][0].dtype, min_valid)
 
 
 def _run(

@@ -6,7 +6,7 @@ import numpy as np
 
 from remapgpu.engines import ops
 from remapgpu.runtime.runs import Runs
-from remapgpu.weights.model import ABSENT, Operation, Weights, heaviest_entries
+from remapgpu.weights.model import ABSENT, Operation, Weights, heaviest_first
 from remapgpu.weights.recipe import Recipe
 
 TILE = 256
@@ -116,12 +116,9 @@ def _pieces(matrix: Any, runs: np.ndarray, terms_a_piece: int) -> Pieces:
     counts = -(-np.diff(part_starts) // terms_a_piece)
     firsts = np.repeat(part_starts[:-1], counts) + terms_a_piece * Runs(np.zeros_like(counts), counts).indices()
     starts = np.append(firsts, len(begins))
-    lengths, heaviest = np.diff(starts), heaviest_entries(starts, matrix.data)
-    piece_weights = np.add.reduceat(matrix.data, firsts)
-
-    places, values = (matrix.indices % TILE).astype(np.uint8), matrix.data / np.repeat(piece_weights, lengths)
-    for each in places, values:
-        each[firsts], each[heaviest] = each[heaviest], each[firsts]
+    lengths, piece_weights = np.diff(starts), np.add.reduceat(matrix.data, firsts)
+    places, values = heaviest_first(starts, (matrix.indices % TILE).astype(np.uint8), matrix.data)
+    values /= np.repeat(piece_weights, lengths)
 
     order = np.lexsort((-lengths, tile_of_term[firsts]))
     firsts, lengths = firsts[order], lengths[order]

@@ -20,6 +20,12 @@ def build(source: Source, target: Bands, dtype: np.dtype) -> Weights:
     return Weights.fixed_width(source.size, (), Operation.CLIPPED_SUM, np.arange(source.size)[None], shares)
 
 
+def uncovered_shares(weights: Weights, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the sum of each band's weights, the share with no source that is missing, and that counts as zero."""
+    uncovered, are_zero = np.maximum(1.0 - covered, 0.0), weights.operation == Operation.SUM
+    return uncovered * (not are_zero), uncovered * are_zero
+
+
 def column_areas(source: Source) -> np.ndarray | None:
     """In steradians or, on a plane, in its own units. Along a slice they are lengths."""
     if source.on_sphere or not isinstance(source, Grid):

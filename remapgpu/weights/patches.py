@@ -15,6 +15,7 @@ import numpy as np
 from remapgpu.grids.protocols import Source, Target, typical_spacing
 from remapgpu.runtime import cache
 from remapgpu.runtime.runs import Runs
+from remapgpu.weights import bands
 from remapgpu.weights.model import ABSENT, Fallback, Operation, Reconstruction, Weights
 from remapgpu.weights.recipe import Recipe, is_in_compact_order
 
@@ -194,8 +195,7 @@ def _by_column(recipe: Recipe) -> tuple[Any, np.ndarray]:
     def build() -> tuple[Any, np.ndarray]:
         weights = recipe.build(np.dtype("f8"))
         matrix = weights.to_matrix()
-        lacking = np.maximum(1 - matrix.sum(axis=1), 0)
-        return matrix.tocsc(), lacking * (weights.operation == Operation.SUM)
+        return matrix.tocsc(), bands.uncovered_shares(weights, matrix.sum(axis=1))[1]
 
     return cache.shared.get(("by column", recipe.token), build)
 

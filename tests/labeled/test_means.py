@@ -7,6 +7,7 @@ import xarray as xr
 import remapgpu
 from remapgpu import RemapError, cli
 from remapgpu.engines import dispatch
+from remapgpu.engines.reduction import cpu as wide_on_cpu
 from remapgpu.grids import Grid, Plane, Quadrature
 from remapgpu.grids.kinds.bands import Bands
 from remapgpu.weights.methods import BAND_MEANS
@@ -58,6 +59,24 @@ def check_engine(grid, target, layout, dtype, engine, count, min_valid=0.5):
 @pytest.mark.parametrize("target", [bands(45), Bands(None)], ids=["zonal", "global"])
 def test_the_engines_against_a_matrix(target, layout, dtype, backend):
     check_engine(cube(8), target, layout, dtype, backend, count=38)
+
+
+@pytest.mark.parametrize("count", [1, 6, 170])
+def test_few_and_many_rows_of_a_source_with_several_spans_of_tiles(count, monkeypatch):
+    monkeypatch.setattr(wide_on_cpu, "_TILES_A_SPAN", 2)
+    recipe, rows = Recipe(cube(8), bands(45), BAND_MEANS), with_gaps(cube(8), max(count, 4), "f4")[:count]
+    (result,) = dispatch.remap(recipe, [dispatch.Job(rows, 1)], "cpu", 0.5)
+    np.testing.assert_allclose(result, by_matrix(recipe, rows, 0.5), rtol=6e-8)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n_bands", [5, 45, 181])
+def test_an_infinity_reaches_only_the_bands_of_its_column(n_bands, dtype):
+    recipe, row = Recipe(cube(8), bands(n_bands), BAND_MEANS), np.ones((1, cube(8).size), dtype)
+    row[0, 1000] = np.inf
+    (result,) = dispatch.remap(recipe, [dispatch.Job(row, 1)], "cpu", 0.5)
+    is_touched = recipe.build(np.dtype("f8")).to_matrix()[:, [1000]].toarray().ravel() > 0
+    np.testing.assert_array_equal(result[0], np.where(is_touched, np.inf, 1))
 
 
 @pytest.mark.parametrize(("layout", "dtype"), [("columns last", "f4"), ("between", "f8")])

@@ -6,6 +6,7 @@ import numpy as np
 
 from remapgpu.engines import ops
 from remapgpu.runtime.runs import Runs
+from remapgpu.weights import bands
 from remapgpu.weights.model import ABSENT, Operation, Weights, heaviest_first
 from remapgpu.weights.recipe import Recipe
 
@@ -82,9 +83,8 @@ def of_bands(recipe: Recipe, cutting: Cutting) -> tuple[Pieces, Targets]:
     """For a zonal or a global mean, whose weights would add up to 1 if the source covered the whole band."""
     weights = recipe.build(np.dtype("f8"))
     pieces, targets = cut(weights, cutting)
-    uncovered = np.maximum(1.0 - np.bincount(pieces.owners, pieces.piece_weights, weights.n_target), 0.0)
-    are_zero = weights.operation == Operation.SUM
-    return pieces, Targets(targets.numbers, uncovered * (not are_zero), uncovered * are_zero)
+    covered = np.bincount(pieces.owners, pieces.piece_weights, weights.n_target)
+    return pieces, Targets(targets.numbers, *bands.uncovered_shares(weights, covered))
 
 
 def _tiles(columns: np.ndarray, run: int, n_source: int) -> tuple[np.ndarray, np.ndarray]:

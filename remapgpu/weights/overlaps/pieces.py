@@ -34,14 +34,19 @@ class Pieces(NamedTuple):
 
 def cut(source: Lattices, shapes: Shapes, target: Target) -> Pieces:
     """`shapes` are those of the source's quads."""
-    parts = (
-        _by_graticule(source, shapes, target) if isinstance(target, Rectilinear) else _clipped(source, shapes, target)
-    )
+    parts = in_parts(source, shapes, target)
     nothing = Pieces(np.empty(0, np.int32), np.empty(0, np.int32), np.empty((0, _MEASURES)))
     quads, columns, measures = (np.concatenate(each) for each in zip(nothing, *parts, strict=True))
     parts.clear()
     order = np.argsort(quads, kind="stable")
     return Pieces(quads[order], columns[order], measures.take(order, axis=0))
+
+
+def in_parts(source: Lattices, shapes: Shapes, target: Target) -> list[Pieces]:
+    """The same in parts, each of which has at most one piece for a quad and a column."""
+    if isinstance(target, Rectilinear):
+        return _by_graticule(source, shapes, target)
+    return _clipped(source, shapes, target)
 
 
 def _clipped(source: Lattices, shapes: Shapes, target: Target) -> list[Pieces]:

@@ -16,7 +16,7 @@ from remapgpu.grids.grid import Grid
 from remapgpu.grids.kinds.latlon import SAME_EDGE, LatLon
 from remapgpu.grids.protocols import Target
 from remapgpu.grids.targets import Rectilinear
-from remapgpu.runtime import memory
+from remapgpu.runtime import memory, threads
 from remapgpu.weights.model import ABSENT, N_TERMS, Weights
 from remapgpu.weights.overlaps import means, pieces, shared, tilings
 from remapgpu.weights.overlaps.tilings import Lattices
@@ -64,16 +64,20 @@ def from_lat_lon(given: LatLon, target: Target, dtype: np.dtype) -> Weights:
     needed = np.flatnonzero(np.diff(exact.indptr))
     _require_memory(len(needed), target)
     exact, quads = exact[needed], _quads(source, needed)
-    found, shifts = _moments(exact, source.areas()[needed], quads, target)
+    own_shapes = _shapes(quads)
+    integrals = _integrals(exact, pieces.in_parts(quads, own_shapes, target))
+    found, shifts = _moments(exact, integrals, source.areas()[needed], own_shapes, dtype)
+    del quads, integrals
     room = np.ones(source.size)
-    room[needed] += _ROOM_FOR_A_SHIFT * np.abs(shifts).max(axis=1)
+    room[needed] += _ROOM_FOR_A_SHIFT * shifts
 
     def shapes(cells: np.ndarray) -> Shapes:
-        plain = _shapes(_quads(source, cells))
+        """Round a regional target, the stencils reach beyond the cells that have been measured."""
+        plain = own_shapes if len(cells) == len(needed) else _shapes(_quads(source, cells))
         return plain._replace(stretches=plain.stretches * room[cells])
 
     cells = np.repeat(needed.astype(np.int32), np.diff(exact.indptr))
-    overlaps = Overlaps(_by_column(exact.indices, exact.data, target), cells, found.astype(dtype, copy=False))
+    overlaps = Overlaps(_by_column(exact.indices, exact.data, target), cells, found)
     fitted = Cells(_neighbours(source), np.full(source.size, 4, np.int32), shapes).reconstruction(overlaps, dtype)
     stencils = np.where(fitted.stencils == ABSENT, ABSENT, stored[fitted.stencils])
     return build.from_overlaps(given.size, overlaps, fitted._replace(stencils=stencils), target)
@@ -97,26 +101,41 @@ def _by_column(columns: np.ndarray, piece_areas: np.ndarray, target: Target) -> 
     return csc_array((piece_areas, columns, starts), (int(np.prod(target.shape)), len(columns))).tocsr()
 
 
-def _moments(exact: Any, cell_areas: np.ndarray, quads: Lattices, target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """The moments of each entry of a CSR matrix of (cell, target column), and by how much each cell's were shifted."""
-    shapes, counts, firsts = _shapes(quads), np.diff(exact.indptr), exact.indptr[:-1]
-    cut, cells = pieces.cut(quads, shapes, target), np.repeat(np.arange(len(counts)), counts)
-    keys, wanted = cells << 32 | exact.indices, cut.quads.astype(np.int64) << 32 | cut.columns
-    entries = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-    # Where only the bulge of a side overlaps a column, the true cell has no such overlap.
-    entries[keys[entries] != wanted] = len(keys)
-    integrals = [np.bincount(entries, each, len(keys) + 1)[:-1] for each in cut.measures.T[1:]]
-    del cut
-    # A sliver's moments would be one rounding error divided by another.
-    is_measured = (integrals[0] > 1e-9) & (counts > 1)[cells]
-    is_whole = np.add.reduceat(exact.data, firsts) >= (1 - 1e-9) * cell_areas
-    found, shifts = np.empty((len(keys), N_TERMS)), np.empty((len(counts), N_TERMS))
-    for term in range(N_TERMS):
-        mean = shapes.integrals[:, term + 1] / shapes.integrals[:, 0]
-        moment = np.where(is_measured, integrals[term + 1] / np.maximum(integrals[0], 1e-9) - mean[cells], 0)
-        shifts[:, term] = is_whole * np.add.reduceat(moment * exact.data, firsts) / np.add.reduceat(exact.data, firsts)
-        found[:, term] = moment - shifts[cells, term]
-    return found, shifts
+def _integrals(exact: Any, parts: list[pieces.Pieces]) -> np.ndarray:
+    """The `Integrals` of each entry of a CSR matrix of (cell, target column). The list is emptied, to save memory."""
+    keys = np.repeat(np.arange(exact.shape[0]) << 32, np.diff(exact.indptr)) | exact.indices
+    integrals = np.zeros((len(keys) + 1, 1 + N_TERMS))
+    while parts:
+        part = parts.pop()
+        wanted = part.quads.astype(np.int64) << 32 | part.columns
+        entries = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        # Where only the bulge of a side overlaps a column, the true cell has no such overlap.
+        entries[keys[entries] != wanted] = len(keys)
+        integrals[entries] = integrals.take(entries, axis=0) + part.measures[:, 1:]
+    return integrals[:-1]
+
+
+def _moments(
+    exact: Any, integrals: np.ndarray, cell_areas: np.ndarray, shapes: Shapes, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """The moments of each entry of that matrix, and the most by which any of each cell's was shifted."""
+    found, largest_shifts = np.empty((exact.nnz, N_TERMS), dtype), np.empty(len(cell_areas))
+
+    def of_cells(span: slice) -> None:
+        starts, wholes = exact.indptr[span.start : span.stop + 1], shapes.integrals[span]
+        entries, firsts, counts = slice(starts[0], starts[-1]), starts[:-1] - starts[0], np.diff(starts)
+        shared, own = exact.data[entries, None], integrals[entries]
+        # A sliver's moments would be one rounding error divided by another.
+        is_measured = (own[:, :1] > 1e-9) & np.repeat(counts > 1, counts)[:, None]
+        means = np.repeat(wholes[:, 1:] / wholes[:, :1], counts, axis=0)
+        plain = (own[:, 1:] / np.maximum(own[:, :1], 1e-9) - means) * is_measured
+        covered = np.add.reduceat(shared, firsts)
+        is_whole = covered >= (1 - 1e-9) * cell_areas[span, None]
+        shifts = np.add.reduceat(plain * shared, firsts) * (is_whole / covered)
+        found[entries], largest_shifts[span] = plain - np.repeat(shifts, counts, axis=0), np.abs(shifts).max(axis=1)
+
+    threads.for_spans(of_cells, len(cell_areas), 1 << 13)
+    return found, largest_shifts
 
 
 def _in_order(source: LatLon) -> tuple[LatLon, np.ndarray]:
@@ -129,11 +148,23 @@ def _in_order(source: LatLon) -> tuple[LatLon, np.ndarray]:
 
 
 def _quads(source: LatLon, cells: np.ndarray) -> Lattices:
-    row, column = np.divmod(cells, source.shape[1])
-    phi, lam = np.radians(source.bounds[0]), np.radians(source.bounds[1])
-    radius, vertices = np.cos(phi)[row, :, None], np.empty((len(cells), 2, 2, 3))
-    vertices[..., 0], vertices[..., 1] = radius * np.cos(lam)[column, None], radius * np.sin(lam)[column, None]
-    vertices[..., 2] = np.sin(phi)[row, :, None]
+    phi, lam = np.radians(source.bounds[0])[:, :, None], np.radians(source.bounds[1])[:, None, :]
+    radius, height, cos, sin, vertices = (
+        np.cos(phi),
+        np.sin(phi),
+        np.cos(lam),
+        np.sin(lam),
+        np.empty((len(cells), 2, 2, 3)),
+    )
+
+    def fill(span: slice) -> None:
+        row, column = np.divmod(cells[span], source.shape[1])
+        own_radius = radius.take(row, axis=0)
+        vertices[span, ..., 0] = own_radius * cos.take(column, axis=0)
+        vertices[span, ..., 1] = own_radius * sin.take(column, axis=0)
+        vertices[span, ..., 2] = height.take(row, axis=0)
+
+    threads.for_spans(fill, len(cells), 1 << 13)
     return Lattices(vertices, cells[:, None])
 
 

@@ -70,14 +70,19 @@ def stencils(neighbours: np.ndarray, counts: np.ndarray, cells: np.ndarray) -> n
     counter-clockwise, or ABSENT. A line of cells leaves each one by the side opposite that by which it came in.
     """
     found = np.empty((len(cells), STENCIL_SIZE), np.int32)
-    found[:, OWN] = cells
-    for direction in range(4):
-        near = neighbours[cells, compass_side(direction, counts[cells])]
-        way_in, count = (neighbours[near] == cells[:, None]).argmax(axis=1), counts[near]
-        to_the_left, straight_on = (way_in - (count + 2) // 4) % count, (way_in + count // 2) % count
-        found[:, SOUTH + direction] = near
-        found[:, SOUTH_EAST + direction] = np.where(near == ABSENT, ABSENT, neighbours[near, to_the_left])
-        found[:, FAR_SOUTH + direction] = np.where(near == ABSENT, ABSENT, neighbours[near, straight_on])
+
+    def follow(span: slice) -> None:
+        some, own = cells[span], found[span]
+        own[:, OWN] = some
+        for direction in range(4):
+            near = neighbours[some, compass_side(direction, counts[some])]
+            way_in, count = (neighbours.take(near, axis=0) == some[:, None]).argmax(axis=1), counts[near]
+            to_the_left, straight_on = (way_in - (count + 2) // 4) % count, (way_in + count // 2) % count
+            own[:, SOUTH + direction] = near
+            own[:, SOUTH_EAST + direction] = np.where(near == ABSENT, ABSENT, neighbours[near, to_the_left])
+            own[:, FAR_SOUTH + direction] = np.where(near == ABSENT, ABSENT, neighbours[near, straight_on])
+
+    threads.for_spans(follow, len(cells))
     return found
 
 

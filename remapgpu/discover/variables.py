@@ -181,13 +181,14 @@ class Variables(Mapping[Hashable, Description]):
         """One object for all data that states the same. This runs on every call, so it builds no descriptions."""
         stated: list[object] = [self.coordinate_names, self._lone_name]
         for name, variable in self.live.items():
-            array, encoding = upstream.held_array(variable), variable.encoding
-            stated += name, variable.dims, array.shape, array.dtype, type(array)
-            for key, value in variable.attrs.items():
+            dims, array, attrs, encoding = upstream.stated_parts(variable)
+            stated += name, dims, array.shape, array.dtype, type(array)
+            for key, value in attrs.items() if attrs else ():
                 stated += key, value if type(value) is str else _comparable(value)
             stated.append(None)
-            for key in _TELLING_ENCODING.intersection(encoding) if encoding else ():
-                stated += key, _comparable(encoding[key])
+            if encoding:
+                for key in _TELLING_ENCODING.intersection(encoding):
+                    stated += key, _comparable(encoding[key])
         return _interned(tuple(stated))
 
     def _digests_of(self, names: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
@@ -202,6 +203,8 @@ class Variables(Mapping[Hashable, Description]):
 
 def host_values(variable: xr.Variable) -> np.ndarray:
     """A variable's values, from a file, a Dask graph or a GPU if need be. The variable is left as it was."""
+    if type(array := upstream.held_array(variable)) is np.ndarray:
+        return array
     return to_host((variable if upstream.is_loaded(variable) else variable.compute()).data)
 
 

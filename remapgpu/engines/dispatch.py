@@ -26,6 +26,7 @@ from remapgpu.runtime import cache, memory, threads
 from remapgpu.weights.model import ABSENT
 from remapgpu.weights.recipe import Recipe
 
+_KERNEL_TYPES = np.dtype("f4"), np.dtype("f8")
 _PICKS_A_TASK = 1 << 20
 # Copying a field this small, with its result, takes less time than Python needs to hand it to an engine by itself.
 _SMALL_BYTES = 128 << 10
@@ -84,6 +85,8 @@ def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float)
     """The result of each job. Jobs that come together share vectors on the CPU and transfers on the GPU."""
     if not jobs:
         return []
+    if engine == "cuda" and all(_needs_only_a_launch(recipe, job) for job in jobs):
+        return _launch_each(recipe, jobs, min_valid)
     stacks = _stacks(recipe, jobs)
     if len(stacks) == len(jobs):
         return _remap_each(recipe, jobs, engine, min_valid)
@@ -92,6 +95,29 @@ def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float)
     for numbers, result in zip(stacks, _remap_each(recipe, merged, engine, min_valid), strict=True):
         results.update(zip(numbers, _unstacked(result, len(numbers)), strict=True))
     return [results[n] for n in range(len(jobs))]
+
+
+def _needs_only_a_launch(recipe: Recipe, job: Job) -> bool:
+    """A GPU remaps a field in less time than Python takes over the general case, so the usual one is told apart."""
+    array, axis, out = job
+    if type(array).__module__ != "cupy" or array.dtype not in _KERNEL_TYPES or not array.flags.c_contiguous:
+        return False
+    if array.shape[axis] != recipe.n_source or not array.size:
+        return False
+    if out is None:
+        return True
+    return (
+        is_on_device(out) and out.shape == result_shape(recipe, array.shape, axis) and _takes_result(out, array, "cuda")
+    )
+
+
+def _launch_each(recipe: Recipe, jobs: Sequence[Job], min_valid: float) -> list[Array]:
+    work = [
+        (array, allocate(result_shape(recipe, array.shape, axis), array.dtype, array) if out is None else out, axis)
+        for array, axis, out in jobs
+    ]
+    _engine_for(recipe, "cuda")(recipe, work, min_valid)
+    return [result for _, result, _ in work]
 
 
 def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:

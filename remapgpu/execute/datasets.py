@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
-from xarray.indexes import Index, PandasIndex
+from xarray.indexes import Index
 
 from remapgpu.discover.horizontal import coordinates
 from remapgpu.discover.variables import LONE, Variables
@@ -90,16 +90,14 @@ def _fields(
 
 def _copy(variable: xr.Variable, changes: Metadata | None = None) -> xr.Variable:
     """Values in memory are copied too, so that a change to the result doesn't reach the input."""
-    if type(variable) is xr.Variable and type(array := upstream.held_array(variable)) is np.ndarray:
-        # xarray's own deep copy takes ten times as long, most of it over text and dates, which can't be changed.
-        copy = upstream.new_variable(
-            variable.dims,
-            array.copy("K"),
-            _own(variable.attrs),
-            _own(variable.encoding),
-        )
+    dims, array, attrs, encoding = upstream.stated_parts(variable)
+    # xarray's own copy takes ten times as long, most of it over text and dates, which can't be changed.
+    if type(variable) is xr.IndexVariable:
+        copy = upstream.new_variable(dims, array, _own(attrs), _own(encoding), xr.IndexVariable)
+    elif type(variable) is xr.Variable and type(array) is np.ndarray:
+        copy = upstream.new_variable(dims, array.copy("K"), _own(attrs), _own(encoding))
     else:
-        copy = variable.copy(deep=upstream.is_loaded(variable) and not isinstance(variable, xr.IndexVariable))
+        copy = variable.copy(deep=upstream.is_loaded(variable))
     if changes:
         copy.attrs, copy.encoding = changes.attrs.applied_to(copy.attrs), changes.encoding.applied_to(copy.encoding)
     return copy
@@ -110,7 +108,9 @@ def _added(variable: xr.Variable) -> xr.Variable:
     return variable.copy() if isinstance(variable, xr.IndexVariable) else _copy(variable)
 
 
-def _own(attributes: Mapping[Hashable, object]) -> dict[Hashable, object]:
+def _own(attributes: Mapping[Hashable, object] | None) -> dict[Hashable, object]:
+    if not attributes:
+        return {}
     return {key: value if isinstance(value, _UNCHANGEABLE) else deepcopy(value) for key, value in attributes.items()}
 
 
@@ -121,16 +121,16 @@ def _assembled(
     # which took longer than remapping a field.
     indexes: dict[Hashable, Index] = {name: index for name, index in data.xindexes.items() if name in plan.copied}
     labels = {name: kept.pop(name) for name in list(kept) if name in coordinate_names}
-    labels |= {name: _added(coordinate) for name, coordinate in plan.new_coordinates.items()}
-    for name in plan.new_coordinates:
-        if (coordinate := labels[name]).dims != (name,):
-            continue
-        if coordinate.dtype == object and (index := coordinate.to_index()).nlevels > 1:
-            stacked = xr.Coordinates.from_pandas_multiindex(index, name)
+    for name, coordinate in plan.new_coordinates.items():
+        if (index := plan.new_indexes.get(name)) is not None:
+            indexes[name], labels[name] = upstream.copy_of_axis(
+                index, _own(coordinate.attrs), _own(coordinate.encoding)
+            )
+        elif coordinate.dims == (name,):
+            stacked = xr.Coordinates.from_pandas_multiindex(coordinate.to_index(), name)
             labels, indexes = labels | dict(stacked.variables), indexes | dict(stacked.xindexes)
-        else:
-            indexes[name] = PandasIndex.from_variables({name: coordinate}, options={})
-            labels |= indexes[name].create_variables({name: coordinate})
+        elif name not in indexes:
+            labels[name] = _added(coordinate)
     cells = {name: _added(variable) for name, variable in plan.cell_variables.items()}
     if isinstance(data, xr.DataArray):
         result = kept[LONE]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from remapgpu.discover.horizontal.axes import Dims, Horizontal
 from remapgpu.errors import GridError
@@ -161,6 +162,15 @@ class Plan:
     """For a track. The tasks are then those for its positions alone, and `outputs` has the axes of the results."""
     leftovers: str = ""
     """The one among the warnings that names the fields which stay on an unknown horizontal axis, if any do."""
+
+    @cached_property
+    def new_indexes(self) -> dict[Hashable, PandasIndex]:
+        """Those of the new coordinates that label an axis of their own name, unless with a MultiIndex."""
+        return {
+            name: PandasIndex.from_variables({name: coordinate}, options={})
+            for name, coordinate in self.new_coordinates.items()
+            if coordinate.dims == (name,) and coordinate.to_index().nlevels == 1
+        }
 
     @property
     def lost_every_field(self) -> GridError | None:

@@ -11,6 +11,9 @@ import psutil
 from remapgpu.errors import TooLargeError
 from remapgpu.runtime import limits
 
+# Python itself takes more. Asking the system for its limits would be a fair part of a small call.
+_ALWAYS_FITS = 1 << 16
+
 
 class _Limit(NamedTuple):
     nbytes: float
@@ -24,6 +27,8 @@ def total_bytes() -> int:
 
 def require(needed: float, what: str, cure: str) -> None:
     """Raise TooLargeError unless `needed` bytes fit."""
+    if needed < _ALWAYS_FITS:
+        return
     limit = _tightest()
     if needed > limit.nbytes:
         raise TooLargeError(

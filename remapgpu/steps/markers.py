@@ -5,15 +5,23 @@ Each could be a real value too. Only the rest of its row, which is one level at 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.arrays import Array, module_of
+from remapgpu.engines.arrays import Array, is_on_device, module_of
+from remapgpu.runtime.jit import helper
 from remapgpu.steps.model import Workspace
 
 # No sea is this cold, and no difference between two is this large.
 _LEAST_KELVINS = 100.0
+
+
+@helper
+def is_absolute(values: Any) -> Any:
+    """True for temperatures that can only be in kelvins, and are no difference between two."""
+    return (values > _LEAST_KELVINS) & (values < np.float64(ops.LEAST_FILL))
 
 
 @dataclass(frozen=True)
@@ -22,9 +30,12 @@ class ZeroKelvin:
 
     description = "0 K is missing"
 
-    def gaps(self, values: Array, axis: int) -> Array:
-        is_absolute = ((values > _LEAST_KELVINS) & (values < np.float64(ops.LEAST_FILL))).any(axis=axis, keepdims=True)
-        return (values == 0) & is_absolute
+    def masked(self, values: Array, axis: int) -> Array:
+        if is_on_device(values):
+            from remapgpu.steps.markers_cuda import without_zero_kelvin
+
+            return without_zero_kelvin(values, axis)
+        return _with_gaps(values, (values == 0) & is_absolute(values).any(axis=axis, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -40,12 +51,16 @@ class DefaultFill:
     """Both as they come out when unpacked."""
     description = "netCDF's default fill is missing where it stands apart"
 
-    def gaps(self, values: Array, axis: int) -> Array:
+    def masked(self, values: Array, axis: int) -> Array:
         share_of_range = (values - self.fill) / (self.other_end - self.fill)
         is_fill = values == values.dtype.type(self.fill)
         speaks_for_data = ~is_fill & ((share_of_range < 0.25) | (share_of_range > 0.9999))
         has_others = (~is_fill).any(axis=axis, keepdims=True)
-        return is_fill & has_others & ~speaks_for_data.any(axis=axis, keepdims=True)
+        return _with_gaps(values, is_fill & has_others & ~speaks_for_data.any(axis=axis, keepdims=True))
+
+
+def _with_gaps(values: Array, gaps: Array) -> Array:
+    return module_of(values).where(gaps, values.dtype.type(np.nan), values)
 
 
 Marker = ZeroKelvin | DefaultFill
@@ -63,6 +78,6 @@ class MaskMarkers:
 
     def apply(self, arrays: list[Array], auxiliaries: Sequence[Array], workspace: Workspace) -> list[Array]:
         return [
-            module_of(each).where(marker.gaps(each, self.axis), each.dtype.type(np.nan), each) if marker else each
+            marker.masked(each, self.axis) if marker else each
             for each, marker in zip(arrays, self.markers, strict=True)
         ]

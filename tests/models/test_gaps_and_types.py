@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import remapgpu
+from remapgpu.steps.markers import ZeroKelvin
 from tests.files.histories import history, load, write
 from tests.models.land import INTERFACES, by_command, land_fraction
 from tests.support import cube, noise, on_grid
@@ -24,6 +25,25 @@ def test_zero_kelvin_is_missing_but_a_difference_of_zero_is_not(remap, name, tmp
     masked = on_grid(GRID, T=(("time", "ncol"), [np.where(is_land, np.nan, 290), rows[1]])).remap.to_grid()["T"]
     np.testing.assert_allclose(result, masked, rtol=1e-13)
     assert result[0].isnull().any() and result[1].notnull().all()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_zero_kelvin_on_a_device(cupy, axis):
+    rows = np.zeros((3, 300), "f4")
+    rows[0, 299], rows[1, ::2], rows[2, 5] = 271.5, 1.5, 1e36
+    expected = np.where([[True], [False], [False]] & (rows == 0), np.nan, rows)
+    masked = ZeroKelvin().masked(cupy.asarray(np.moveaxis(rows, 1, axis)), axis)
+    np.testing.assert_array_equal(np.moveaxis(masked.get(), axis, 1), expected)
+
+
+@pytest.mark.gpu
+def test_zero_kelvin_in_rows_that_several_blocks_share():
+    import cupy
+
+    rows = np.zeros((2, 100_001))
+    rows[:, -1] = 271.5, 1.5
+    masked = ZeroKelvin().masked(cupy.asarray(rows), 1).get()
+    assert np.isnan(masked[0, :-1]).all() and masked[0, -1] == 271.5 and (masked[1] == rows[1]).all()
 
 
 @everywhere

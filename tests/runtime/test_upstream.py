@@ -46,6 +46,18 @@ def test_objects_that_skip_the_constructors_are_whole():
     assert upstream.parts_of(dataset) == (variables, {"x"})
 
 
+@pytest.mark.parametrize("labels", [[3.0, 1.0], np.array([1, 2], "f4"), ["Oslo", "Lima"]])
+def test_a_copied_axis_is_the_one_that_xarray_would_make(labels):
+    expected = xr.Dataset(coords={"x": ("x", labels, {"units": "m"})})
+    index, variable = upstream.copy_of_axis(expected.xindexes["x"], {"units": "m"}, {})
+    assert set(type(upstream.held_array(variable)).__slots__) == {"_dtype", "array"}
+    dataset = upstream.new_dataset({"x": variable}, {"x"}, {"x": index}, {}, {"x": 2})
+    xr.testing.assert_identical(dataset, expected)
+    assert dataset["x"].dtype == expected["x"].dtype and dataset["x"].sel(x=labels[1]) == labels[1]
+    assert not np.shares_memory(variable.values, expected["x"].values)
+    assert upstream.stated_parts(variable) == (("x",), upstream.held_array(variable), {"units": "m"}, {})
+
+
 def test_a_lazy_array_reads_only_what_is_asked_for():
     values, asked = np.arange(12.0).reshape(3, 4), []
     array = upstream.lazy_array(values.shape, values.dtype, lambda index: asked.append(index) or values[index])

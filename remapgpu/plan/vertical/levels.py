@@ -43,6 +43,8 @@ class Levels:
         if name == "levels":
             hybrid = templates.hybrid_levels(given)
             return cls(name, hybrid.fixed_part, hybrid)
+        if KINDS[name] is PRESSURE and isinstance(given, str) and given.lower() in templates.SETS:
+            return cls(name, templates.named_set(given.lower()))
         is_word = isinstance(given, str) and not _NUMBER_FIRST.match(given)
         if is_word or isinstance(given, os.PathLike | xr.Dataset) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
             given = templates.fixed_levels(KINDS[name], given)

@@ -55,9 +55,7 @@ class Hybrid:
 
 
 def fixed_levels(kind: LevelKind, given: Template) -> xr.DataArray:
-    """The levels of a named set, or those that a Dataset or a file is on, in Pa or m."""
-    if kind is PRESSURE and isinstance(given, str) and given.lower() in SETS:
-        return _named_set(given.lower())
+    """The levels that a Dataset or a file is on, in Pa or m."""
     sets = f", one of {', '.join(SETS)}," if kind is PRESSURE else ""
     with _opened(given, f"{kind.keyword}= takes numbers{sets} or a file") as variables:
         terms = [
@@ -74,8 +72,11 @@ def fixed_levels(kind: LevelKind, given: Template) -> xr.DataArray:
 
 
 @lru_cache
-def _named_set(name: str) -> xr.DataArray:
-    return xr.DataArray(np.round(100 * np.array(SETS[name].split(), float), 6), attrs={"units": "Pa"})
+def named_set(name: str) -> np.ndarray:
+    """One of `SETS`, in Pa."""
+    levels = np.round(100 * np.array(SETS[name].split(), float), 6)
+    levels.flags.writeable = False
+    return levels
 
 
 def hybrid_levels(given: Template) -> Hybrid:

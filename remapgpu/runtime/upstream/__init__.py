@@ -11,7 +11,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.conventions import encode_cf_variable, encode_dataset_coordinates
 from xarray.core import indexing
-from xarray.indexes import Index
+from xarray.indexes import Index, PandasIndex
 
 __all__ = ["encode_cf_variable", "encode_dataset_coordinates"]
 
@@ -35,6 +35,8 @@ def is_as_opened(variable: xr.Variable) -> bool:
 
 def is_loaded(variable: xr.Variable) -> bool:
     """True if the values are in host or device memory, so that asking for them reads and computes nothing."""
+    if type(variable._data) is np.ndarray:
+        return True
     return bool(variable._in_memory) or not (is_as_opened(variable) or is_chunked(variable))
 
 
@@ -43,11 +45,27 @@ def parts_of(dataset: xr.Dataset) -> tuple[dict[Hashable, xr.Variable], set[Hash
     return dict(dataset._variables), dataset._coord_names
 
 
-def new_variable(dims: tuple[Hashable, ...], array: Any, attrs: dict, encoding: dict) -> xr.Variable:
+def new_variable(
+    dims: tuple[Hashable, ...], array: Any, attrs: dict, encoding: dict, kind: type[xr.Variable] = xr.Variable
+) -> xr.Variable:
     """A variable of parts that are known to fit, which takes a third of the time without the constructor's checks."""
-    variable = xr.Variable.__new__(xr.Variable)
+    variable = kind.__new__(kind)
     variable._dims, variable._data, variable._attrs, variable._encoding = dims, array, attrs, encoding
     return variable
+
+
+def copy_of_axis(index: PandasIndex, attrs: dict, encoding: dict) -> tuple[PandasIndex, xr.Variable]:
+    """A copy of an index, and a variable for it. xarray's own way converts the labels three times over."""
+    labels = index.index.copy(deep=True)
+    array = indexing.PandasIndexingAdapter.__new__(indexing.PandasIndexingAdapter)
+    array.array, array._dtype = labels, index.coord_dtype
+    variable = new_variable((index.dim,), array, attrs, encoding, xr.IndexVariable)
+    return PandasIndex(labels, index.dim, index.coord_dtype, fastpath=True), variable
+
+
+def stated_parts(variable: xr.Variable) -> tuple[tuple[Hashable, ...], Any, dict | None, dict | None]:
+    """A variable's axes, array, attributes and encoding. Asking its four properties takes several times as long."""
+    return variable._dims, variable._data, variable._attrs, variable._encoding
 
 
 def new_dataset(

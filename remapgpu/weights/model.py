@@ -65,14 +65,15 @@ class Reconstruction(NamedTuple):
 
     stencils: np.ndarray
     """(quadratic, STENCIL_SIZE) int32 source columns, or ABSENT. With `elements` they number its cells instead."""
-    operators: np.ndarray
-    """(quadratic, N_TERMS, N_TERMS), which turn the differences of a stencil's values into coefficients."""
     quadratics: np.ndarray
     """int32: the quadratic of each overlap."""
-    moments: np.ndarray
-    """(overlap, N_TERMS): each term's mean over each overlap, less its mean over the cell. Further rows are probes."""
+    responses: np.ndarray
+    """(overlap, N_TERMS): what each of a stencil's five differences adds to the quadratic's mean over each overlap.
+
+    Any further rows are probes.
+    """
     probes: np.ndarray
-    """(quadratic, 2): the first and the end of the rows of `moments` on which the limiter tries each quadratic.
+    """(quadratic, 2): the first and the end of the rows of `responses` on which the limiter tries each quadratic.
 
     They are its overlaps or, where those are many, a few rows of which every overlap's is a weighted mean. A cell that
     is one whole overlap has none, and needs no quadratic.

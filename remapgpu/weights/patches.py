@@ -246,9 +246,8 @@ def _of_overlaps(whole: Reconstruction, overlaps: np.ndarray) -> tuple[Reconstru
         )
     part = Reconstruction(
         stencils=stencils,
-        operators=whole.operators[used],
         quadratics=np.repeat(np.arange(len(used), dtype=np.int32), own.lengths),
-        moments=whole.moments[rows],
+        responses=whole.responses[rows],
         probes=np.stack([first_probes, first_probes + probes.lengths], axis=-1).astype(whole.probes.dtype),
         elements=elements,
     )

@@ -32,7 +32,7 @@ def overlap_means(reconstruction, values, least, greatest, min_valid):
         )
     )
     measured = np.array([*slope, north_east + south_west - north_west - south_east, *curvature])
-    coefficients = np.einsum("qtk,kq...->qt...", reconstruction.operators, measured)
+    measured = np.moveaxis(measured, 0, 1)
 
     smoothness = abs(curvature).max(axis=0) - 0.75 * (abs(third) + abs(fourth)).max(axis=0)
     slack = np.maximum(smoothness, abs(means[9:] - means[1:5]).min(axis=0))
@@ -40,13 +40,13 @@ def overlap_means(reconstruction, values, least, greatest, min_valid):
         slack = element_slack[reconstruction.stencils[:, 0] // reconstruction.elements.nodes.shape[1]]
     low, high = np.maximum(means[:9].min(axis=0) - slack, least), np.minimum(means[:9].max(axis=0) + slack, greatest)
     for n, (first, end) in enumerate(reconstruction.probes):
-        changes = np.einsum("pt,t...->p...", reconstruction.moments[first:end], coefficients[n])
+        changes = np.einsum("pt,t...->p...", reconstruction.responses[first:end], measured[n])
         with np.errstate(all="ignore"):
             factors = np.where(changes > 0, high[n] - own[n], own[n] - low[n]) / abs(changes)
         factor = np.minimum((1 - 4e-6) * np.where(changes == 0, np.inf, factors).min(axis=0, initial=np.inf), 1)
-        coefficients[n] = np.where(np.isfinite(means[:, n]).all(axis=0), factor * coefficients[n], 0)
+        measured[n] = np.where(np.isfinite(means[:, n]).all(axis=0), factor * measured[n], 0)
     cells = reconstruction.quadratics
-    return own[cells] + np.einsum("ot,ot...->o...", reconstruction.moments[: len(cells)], coefficients[cells])
+    return own[cells] + np.einsum("ot,ot...->o...", reconstruction.responses[: len(cells)], measured[cells])
 
 
 def cell_means(elements, values, least, greatest, min_valid):

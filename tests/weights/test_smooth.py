@@ -17,7 +17,7 @@ from remapgpu.weights.conservative.graticule import Graticule
 from remapgpu.weights.methods import CONSERVATIVE, CONSERVATIVE_SMOOTH
 from remapgpu.weights.recipe import Recipe
 from remapgpu.weights.smooth import boxes, moments
-from remapgpu.weights.smooth.build import cells_of
+from remapgpu.weights.smooth.build import cells_of, in_boxes
 from remapgpu.weights.smooth.shapes import Shapes
 from tests.grids.meshes import ENDS, refined, subdivided
 from tests.support import noise, relative_l2, shared_file, y16_32, y22
@@ -130,9 +130,9 @@ def test_keeps_the_integral_of_each_octant(rule):
 def test_an_overlap_has_the_moments_of_its_true_shape():
     """This box lies inside one cell, near enough to the pole that its parallels are far from straight."""
     grid, target = Grid.from_name("ne16pg2"), targets.rectilinear([88.5], [45], [88, 89], [20, 70])
-    weights = CONSERVATIVE_SMOOTH.build(grid, target, np.dtype("f8"))
-    (overlap,), fitted = weights.columns, weights.reconstruction
-    shapes = cells_of(grid).shapes(fitted.stencils[fitted.quadratics[overlap], :1])
+    overlaps = in_boxes(grid, Graticule.of(target), np.dtype("f8"))
+    (overlap,) = overlaps.areas.indices
+    shapes = cells_of(grid).shapes(overlaps.cells[[overlap]])
     centre, _, _, x_axis, y_axis = shapes.frames[0]
 
     def term(lat, lon, k):
@@ -142,7 +142,7 @@ def test_an_overlap_has_the_moments_of_its_true_shape():
 
     means = [dblquad(term, *np.radians([20, 70, 88, 89]), args=[k])[0] / target.areas().item() for k in range(5)]
     np.testing.assert_allclose(
-        fitted.moments[overlap], means - shapes.integrals[0, 1:] / shapes.integrals[0, 0], atol=1e-3
+        overlaps.moments[overlap], means - shapes.integrals[0, 1:] / shapes.integrals[0, 0], atol=1e-3
     )
 
 
@@ -173,8 +173,8 @@ def test_a_crowded_cell_is_tried_on_probes_that_enclose_its_overlaps():
     directions = noise(5, 50)
     for cell in crowded:
         overlaps, probes = (
-            fitted.moments[np.flatnonzero(fitted.quadratics == cell)],
-            fitted.moments[slice(*fitted.probes[cell])],
+            fitted.responses[np.flatnonzero(fitted.quadratics == cell)],
+            fitted.responses[slice(*fitted.probes[cell])],
         )
         assert len(probes) == 16 and ((overlaps @ directions).max(axis=0) <= (probes @ directions).max(axis=0)).all()
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from remapgpu.engines import ops
-from remapgpu.engines.cpu.lanes import LINE_BYTES, every, load, size_of, splat, store
+from remapgpu.engines.cpu.lanes import LINE_BYTES, every, load, prefetch, size_of, splat, store
 from remapgpu.engines.smooth import slots
-from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE, Quadratics, QuadraticStarts
+from remapgpu.engines.smooth.quadratics import N_PLACES, Quadratics, QuadraticStarts
 from remapgpu.runtime import threads
 from remapgpu.runtime.jit import cpu_overload, helper, kernel
 
 _VALUES_A_TASK = 1 << 18
 # All the levels of this many columns are read before the next, so that a level-last array is read nearly in order.
 _COLUMNS_A_BLOCK = 16
+_BYTES_AHEAD = 16384
 
 
 class HostSlots(NamedTuple):
@@ -60,9 +61,8 @@ def _four(memory: Any, array: Any, index: Any) -> Any:
 
 @helper
 def of_tile(quadratics: Quadratics, starts: QuadraticStarts, tile: int) -> Quadratics:
-    places, operators, moments = quadratics
-    first = starts.numbers[tile]
-    return Quadratics(places[first * N_PLACES :], operators[first * OPERATOR_SIZE :], moments[starts.moments[tile] :])
+    places, responses = quadratics
+    return Quadratics(places[starts.numbers[tile] * N_PLACES :], responses[starts.responses[tile] :])
 
 
 def row_ranges(rows: np.ndarray, step: int, n_source: int, dtype: np.dtype) -> np.ndarray:
@@ -111,6 +111,7 @@ def _scan_kernel(dtype: np.dtype, n_lanes: int) -> Callable[..., None]:
             for start in starts:
                 low, high = load(at, vector), load(at + size_of(vector), vector)
                 for n in range(first_in_block, min(first_in_block + block, end)):
+                    prefetch(start + n * step + _BYTES_AHEAD)
                     value = load(start + (n * step if n < count - 1 else last), vector)
                     if not every(ops.is_ordinary(value, fills)):
                         value = ops.where(abs(value) < infinity, ops.without_fills(value, fills, nan), nan)

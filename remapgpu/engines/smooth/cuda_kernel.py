@@ -25,7 +25,7 @@ from remapgpu.engines.cuda.variant import QUAD_BYTES, SHARED_BYTES
 from remapgpu.engines.smooth import cuda_moves, quads, slots
 from remapgpu.engines.smooth.cuda_moves import Columns, Pass, Side, Variant
 from remapgpu.engines.smooth.elements import TileElements, fill_cells
-from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE, Quadratics, RowRange, fill_overlaps
+from remapgpu.engines.smooth.quadratics import N_PLACES, Quadratics, RowRange, fill_overlaps
 from remapgpu.engines.smooth.quads import DeviceSlots, Window
 from remapgpu.engines.smooth.slots import advanced
 from remapgpu.engines.tiles import VOID_SLOT
@@ -131,7 +131,7 @@ def specialised(variant: Variant) -> Kernel:
         source: Any, result: Any, second_source: Any, second_result: Any, forward: Any, backward: Any, unmixed: Any,
         ranges: Any, spilled: Any, source_starts: Any, sources: Any, group_starts: Any,
         term_starts: Any, heads: Any, group_slots: Any, weights: Any,
-        places: Any, operators: Any, moments: Any, starts: Any, counts: Any, moment_starts: Any,
+        places: Any, responses: Any, starts: Any, counts: Any, response_starts: Any,
         element_starts: Any, numbers: Any, first_cells: Any, nodes: Any, matrices: Any, shares: Any, windows: Any,
         blend: Any, tile_slots: Any, side: int, most_slots: int, n_tiles: int, n_source: int, n_target: int,
         n_rows: int, levels: int, rows_a_job: int, n_jobs: int, least_share: Any,
@@ -162,13 +162,12 @@ def specialised(variant: Variant) -> Kernel:
 
             first, end, free = starts[tile], starts[tile + 1], int32(tile_slots[tile] * team * QUAD_BYTES)
             first_group, end_group = group_starts[tile], group_starts[tile + 1]
-            near_operators, free = near(operators, first * OPERATOR_SIZE, end * OPERATOR_SIZE, reals, size, free)
-            near_moments, free = near(moments, moment_starts[tile], moment_starts[tile + 1], reals, size, free)
+            near_responses, free = near(responses, response_starts[tile], response_starts[tile + 1], reals, size, free)
             near_weights, free = near(weights, term_starts[tile], term_starts[tile + 1], reals, size, free)
             near_slots, free = near(group_slots, term_starts[tile], term_starts[tile + 1], integers, 4, free)
             near_places, free = near(places, first * N_PLACES, end * N_PLACES, integers, 4, free)
             near_heads, free = near(heads, 4 * first_group, 4 * end_group, integers, 4, free)
-            quadratics = Quadratics(near_places, near_operators, near_moments)
+            quadratics = Quadratics(near_places, near_responses)
             groups = Groups(near_heads, near_slots, near_weights)
             if copies_later:
                 quads.finish_copies()
@@ -213,7 +212,7 @@ def specialised(variant: Variant) -> Kernel:
     parameters = [
         *[values] * 6, "*uint8", values, values, "*int64", "*int32", "*int64",
         "*int64", "*int32", "*int32", values,
-        "*int32", values, values, "*int64", "*int64", "*int64",
+        "*int32", values, "*int64", "*int64", "*int64",
         "*int64", "*int32", "*uint32", "*uint32", values, values, "*int32", values,
         "*int64", *["int32"] * 9, variant.dtype,
     ]  # fmt: skip

@@ -15,7 +15,7 @@ from remapgpu.engines.smooth import cuda_ranges
 from remapgpu.engines.smooth import tiles as smooth_tiles
 from remapgpu.engines.smooth.cuda_kernel import Groups, specialised
 from remapgpu.engines.smooth.cuda_moves import Variant
-from remapgpu.engines.smooth.quadratics import N_PLACES, OPERATOR_SIZE
+from remapgpu.engines.smooth.quadratics import N_PLACES
 from remapgpu.engines.smooth.tiles import SmoothTiles
 from remapgpu.engines.smooth.walk import Limits
 from remapgpu.engines.tiles import TileShape
@@ -147,9 +147,8 @@ def _with_flat_cells(weights: Weights) -> Weights:
     columns, dtype = np.arange(weights.n_source, dtype=np.int32), weights.values.dtype
     reconstruction = Reconstruction(
         stencils=np.repeat(columns[:, None], STENCIL_SIZE, axis=1),
-        operators=np.zeros((0, N_TERMS, N_TERMS), dtype),
         quadratics=columns,
-        moments=np.zeros((len(columns), N_TERMS), dtype),
+        responses=np.zeros((len(columns), N_TERMS), dtype),
         probes=np.zeros((len(columns), 2), np.int32),
     )
     return replace(weights, reconstruction=reconstruction)
@@ -166,13 +165,13 @@ class _Bytes(NamedTuple):
     @classmethod
     def of(cls, variant: Variant) -> "_Bytes":
         size = np.dtype(variant.dtype).itemsize
-        return cls(target=16, term=4 + size, quadratic=4 * N_PLACES + size * OPERATOR_SIZE, probe=size * N_TERMS)
+        return cls(target=16, term=4 + size, quadratic=4 * N_PLACES, probe=size * N_TERMS)
 
 
 def _shared_bytes(cut: SmoothTiles, variant: Variant) -> int:
     each = _Bytes.of(variant)
     weights = each.target * np.diff(cut.tiles.group_starts) + each.term * np.diff(_term_starts(cut))
-    weights += each.quadratic * np.diff(cut.starts.numbers) + each.probe * np.diff(cut.starts.moments) // N_TERMS
+    weights += each.quadratic * np.diff(cut.starts.numbers) + each.probe * np.diff(cut.starts.responses) // N_TERMS
     return int((cut.n_slots * variant.team * QUAD_BYTES + weights).max())
 
 

@@ -35,10 +35,10 @@ _SAFETY = 1 - 4e-6
 _LEAST_FACTOR = 1e-30
 
 
-FIRST_SLOT, END_OF_OVERLAPS, END_OF_PROBES, FIRST_MOMENT, ELEMENT_SLACK = range(STENCIL_SIZE, STENCIL_SIZE + 5)
+FIRST_SLOT, END_OF_OVERLAPS, END_OF_PROBES, FIRST_RESPONSE, ELEMENT_SLACK = range(STENCIL_SIZE, STENCIL_SIZE + 5)
 """The places that follow a stencil's. The overlaps in this tile have slots, and other probes follow in name only."""
-N_PLACES, OPERATOR_SIZE = 20, 28
-"""Both are rounded up to whole fours."""
+N_PLACES = 20
+"""Rounded up to whole fours."""
 
 
 class Quadratics(NamedTuple):
@@ -46,8 +46,7 @@ class Quadratics(NamedTuple):
 
     places: Any
     """N_PLACES each, all counted from the start of their tile."""
-    operators: Any
-    moments: Any
+    responses: Any
     """Those of each one's probes, with zeros up to a multiple of four probes."""
 
 
@@ -58,7 +57,7 @@ class QuadraticStarts(NamedTuple):
     """Multiples of the interleave."""
     counts: Any
     """How many quadratics each tile really has."""
-    moments: Any
+    responses: Any
 
 
 class RowRange(NamedTuple):
@@ -99,17 +98,6 @@ def _weighted(weights: Any, five: Any) -> Any:
 
 
 @helper
-def _four_weighted(weights: Any, five: Any) -> Any:
-    """Twenty weights give four sums."""
-    return (
-        _weighted(weights[:5], five),
-        _weighted(weights[5:10], five),
-        _weighted(weights[10:15], five),
-        _weighted(weights[15:], five),
-    )
-
-
-@helper
 def _read_four(memory: Any, four: Any) -> Any:
     return (
         slots.read(memory, four[0]),
@@ -137,6 +125,52 @@ def _slack(eastward: Line, northward: Line) -> Any:
 
 
 @helper
+def _four_changes(memory: Any, quadratics: Quadratics, at: Any, interleave: int, measured: Any) -> Any:
+    """By how much the quadratic's means over four probes differ from the cell's."""
+    weights = _twenty(memory, quadratics.responses, at, interleave)
+    return (
+        _weighted(weights[:5], measured),
+        _weighted(weights[5:10], measured),
+        _weighted(weights[10:15], measured),
+        _weighted(weights[15:], measured),
+    )
+
+
+@helper
+def _with_four(fall: Any, rise: Any, four: Any) -> tuple[Any, Any]:
+    fall = min(fall, min(min(four[0], four[1]), min(four[2], four[3])))
+    return fall, max(rise, max(max(four[0], four[1]), max(four[2], four[3])))
+
+
+@helper
+def _write_four(memory: Any, first: Any, end: Any, four: Any) -> None:
+    """Those of them whose slots come before the `end`."""
+    if first < end:
+        slots.write(memory, first, four[0])
+    if slots.advanced(first, 1) < end:
+        slots.write(memory, slots.advanced(first, 1), four[1])
+    if slots.advanced(first, 2) < end:
+        slots.write(memory, slots.advanced(first, 2), four[2])
+    if slots.advanced(first, 3) < end:
+        slots.write(memory, slots.advanced(first, 3), four[3])
+
+
+@helper
+def _limited(own: Any, factor: Any, change: Any) -> Any:
+    return ops.where(factor > _LEAST_FACTOR, own + factor * change, own)
+
+
+@helper
+def _four_limited(own: Any, factor: Any, four: Any) -> Any:
+    return (
+        _limited(own, factor, four[0]),
+        _limited(own, factor, four[1]),
+        _limited(own, factor, four[2]),
+        _limited(own, factor, four[3]),
+    )
+
+
+@helper
 def fill_overlaps(
     memory: Any,
     quadratics: Quadratics,
@@ -161,26 +195,33 @@ def fill_overlaps(
     low, high = widened_bounds(low, high, slack, row_range)
 
     measured = eastward.slope, northward.slope, twist, eastward.curvature, northward.curvature
-    at, operators = first_entry(number, OPERATOR_SIZE, interleave), quadratics.operators
-    x, y, xy, xx = _four_weighted(_twenty(memory, operators, at, interleave), measured)
-    last_row = slots.four(memory, operators, at + 20 * interleave) + slots.four(memory, operators, at + 24 * interleave)
-    coefficients = x, y, xy, xx, _weighted(last_row, measured)
+    first_slot, end_of_overlaps, end_of_probes = places[FIRST_SLOT], places[END_OF_OVERLAPS], places[END_OF_PROBES]
+    at, step = places[FIRST_RESPONSE], 4 * N_TERMS * interleave
 
-    # This is NaN if the stencil holds a missing value or an infinity, since every coefficient depends on all of it.
-    nothing = 0.0 * x
-    fall, rise, at = nothing - tiny, nothing + tiny, places[FIRST_MOMENT]
-    # Overlaps in other tiles are tried too, so that every tile finds the same factor.
-    slot, end_of_overlaps = places[FIRST_SLOT], places[END_OF_OVERLAPS]
-    while slot < places[END_OF_PROBES]:
-        for change in _four_weighted(_twenty(memory, quadratics.moments, at, interleave), coefficients):
-            fall, rise = ops.widened(fall, rise, change)
-            if slot < end_of_overlaps:
-                slots.write(memory, slot, change)
-            slot = slots.advanced(slot, 1)
-        at = slots.advanced(at, 4 * N_TERMS * interleave)
+    # Overlaps in other tiles are tried too, so that every tile finds the same factor. The first eight changes wait for
+    # it in registers, and any others in their slots.
+    first_four = second_four = _four_changes(memory, quadratics, at, interleave, measured)
+    # This is NaN if the stencil holds a missing value or an infinity, since every change depends on all of it.
+    nothing = 0.0 * first_four[0]
+    fall, rise = _with_four(nothing - tiny, nothing + tiny, first_four)
+    fifth_slot, ninth_slot = slots.advanced(first_slot, 4), slots.advanced(first_slot, 8)
+    if fifth_slot < end_of_probes:
+        at = slots.advanced(at, step)
+        second_four = _four_changes(memory, quadratics, at, interleave, measured)
+        fall, rise = _with_four(fall, rise, second_four)
+    slot = ninth_slot
+    while slot < end_of_probes:
+        at = slots.advanced(at, step)
+        four = _four_changes(memory, quadratics, at, interleave, measured)
+        fall, rise = _with_four(fall, rise, four)
+        _write_four(memory, slot, end_of_overlaps, four)
+        slot = slots.advanced(slot, 4)
 
-    factor = min(_SAFETY * min((high - own) / rise, (low - own) / fall), 1.0)
-    is_fitted, slot = (factor + nothing) > _LEAST_FACTOR, places[FIRST_SLOT]
+    factor = min(_SAFETY * min((high - own) / rise, (low - own) / fall), 1.0) + nothing
+    _write_four(memory, first_slot, end_of_overlaps, _four_limited(own, factor, first_four))
+    if fifth_slot < end_of_overlaps:
+        _write_four(memory, fifth_slot, end_of_overlaps, _four_limited(own, factor, second_four))
+    slot = ninth_slot
     while slot < end_of_overlaps:
-        slots.write(memory, slot, ops.where(is_fitted, own + factor * slots.read(memory, slot), own))
+        slots.write(memory, slot, _limited(own, factor, slots.read(memory, slot)))
         slot = slots.advanced(slot, 1)

@@ -16,10 +16,9 @@ from remapgpu.engines.smooth.quadratics import (
     ELEMENT_SLACK,
     END_OF_OVERLAPS,
     END_OF_PROBES,
-    FIRST_MOMENT,
+    FIRST_RESPONSE,
     FIRST_SLOT,
     N_PLACES,
-    OPERATOR_SIZE,
     Quadratics,
     QuadraticStarts,
     first_entry,
@@ -56,9 +55,8 @@ class _Source(NamedTuple):
     value_starts: np.ndarray
     values: np.ndarray
     stencils: np.ndarray
-    operators: np.ndarray
     quadratics: np.ndarray
-    moments: np.ndarray
+    responses: np.ndarray
     probes: np.ndarray
     nodes: np.ndarray
 
@@ -118,10 +116,10 @@ def cut(weights: Weights, shape: TileShape, limits: Limits) -> SmoothTiles:
     )
     source = _Source(
         weights.stencil, weights.starts, weights.columns, weights.value_starts(), weights.values,
-        *reconstruction[:5], elements.nodes,
+        *reconstruction[:4], elements.nodes,
     )  # fmt: skip
     filled = _Filled(laid_out, quadratics, starts, tile_elements, numbers, group_targets)
-    fill, n_overlaps = _fill_kernel(dtype), len(reconstruction.moments)
+    fill, n_overlaps = _fill_kernel(dtype), len(reconstruction.responses)
 
     def fill_tiles(span: slice) -> None:
         n_runs = weights.n_source // shape.source_run + 1
@@ -156,15 +154,15 @@ def _lay_out_quadratics(
     numbers[placed], all_turns[placed] = walked.quadratics[order], turns[order]
     room = all_turns.reshape(-1, interleave).max(axis=1).astype(np.int64) * (4 * N_TERMS * interleave)
     firsts = np.concatenate([[0], np.cumsum(room)])
-    moment_starts = firsts[starts // interleave]
+    response_starts = firsts[starts // interleave]
     places = np.zeros(total * N_PLACES, np.int32)
     entries = first_entry(placed, N_PLACES, interleave)
-    first_moments = firsts[placed // interleave] - moment_starts[tile] + 4 * (placed % interleave)
-    places[nth_entry(entries, FIRST_MOMENT, interleave)] = first_moments
+    first_responses = firsts[placed // interleave] - response_starts[tile] + 4 * (placed % interleave)
+    places[nth_entry(entries, FIRST_RESPONSE, interleave)] = first_responses
     # These are counts until the fill gives them a first slot.
     places[nth_entry(entries, END_OF_OVERLAPS, interleave)] = walked.overlaps[order]
-    quadratics = Quadratics(places, np.zeros(total * OPERATOR_SIZE, dtype), np.zeros(firsts[-1], dtype))
-    return quadratics, QuadraticStarts(starts, lengths, moment_starts), numbers
+    quadratics = Quadratics(places, np.zeros(firsts[-1], dtype))
+    return quadratics, QuadraticStarts(starts, lengths, response_starts), numbers
 
 
 @helper
@@ -181,15 +179,15 @@ def _cell_slot(lookup: _Lookup, cell: int, run: int, size: int) -> int:
 
 
 @helper
-def _add_probe(places: np.ndarray, moments: np.ndarray, n: int, interleave: int, five: np.ndarray) -> int:
+def _add_probe(places: np.ndarray, responses: np.ndarray, n: int, interleave: int, five: np.ndarray) -> int:
     """Append a probe to the `n`th quadratic's, and return the slot that it has if it is an overlap."""
     first = first_entry(n, N_PLACES, interleave)
     slot = places[nth_entry(first, END_OF_PROBES, interleave)]
     places[nth_entry(first, END_OF_PROBES, interleave)] += 1
     before = (slot - places[nth_entry(first, FIRST_SLOT, interleave)]) * N_TERMS
     for term in range(N_TERMS):
-        at = nth_entry(places[nth_entry(first, FIRST_MOMENT, interleave)], before + term, interleave)
-        moments[np.uint64(at)] = five[term]
+        at = nth_entry(places[nth_entry(first, FIRST_RESPONSE, interleave)], before + term, interleave)
+        responses[np.uint64(at)] = five[term]
     return int(slot)
 
 
@@ -209,7 +207,7 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
         for tile in range(first_tile, end_tile):
             sources: Any = cut.sources[cut.source_starts[tile] : cut.source_starts[tile + 1]]
             tiles.number_runs(lookup.slot_of_run, sources, run)
-            free_slot, moments = (len(sources) + 1) * run, quadratics.moments[starts.moments[tile] :]
+            free_slot, responses = (len(sources) + 1) * run, quadratics.responses[starts.responses[tile] :]
             tile_numbers = range(starts.numbers[tile], starts.numbers[tile] + starts.counts[tile])
             for n in range(elements.starts[tile], elements.starts[tile + 1]):
                 elements.first_cells[n] = lookup.slot_of_element[elements.numbers[n]] = free_slot
@@ -229,9 +227,6 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                 places[nth_entry(first, END_OF_PROBES, interleave)] = free_slot
                 free_slot += places[nth_entry(first, END_OF_OVERLAPS, interleave)]
                 places[nth_entry(first, END_OF_OVERLAPS, interleave)] = free_slot
-                for k in range(N_TERMS * N_TERMS):
-                    at = np.uint64(nth_entry(first_entry(n, OPERATOR_SIZE, interleave), k, interleave))
-                    quadratics.operators[at] = source.operators[number, k // N_TERMS, k % N_TERMS]
 
             for group in range(cut.group_starts[tile], cut.group_starts[tile + 1]):
                 step, lane = divmod(group, shape.interleave)
@@ -244,7 +239,11 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
                             slot = _cell_slot(lookup, source.stencils[number, OWN], run, size)
                         elif lookup.tile_of_overlap[overlap] != tile + 1:
                             slot = _add_probe(
-                                places, moments, lookup.place_of_quadratic[number], interleave, source.moments[overlap]
+                                places,
+                                responses,
+                                lookup.place_of_quadratic[number],
+                                interleave,
+                                source.responses[overlap],
                             )
                         else:
                             slot = lookup.slot_of_overlap[overlap]
@@ -258,6 +257,6 @@ def _fill_kernel(dtype: np.dtype) -> Callable[..., None]:
             for n in tile_numbers:
                 for probe in range(source.probes[numbers[n], 0], source.probes[numbers[n], 1]):
                     if lookup.tile_of_overlap[probe] != tile + 1:
-                        _add_probe(places, moments, n, interleave, source.moments[probe])
+                        _add_probe(places, responses, n, interleave, source.responses[probe])
 
     return kernel(fill, dtype)

@@ -53,23 +53,27 @@ class Cells(NamedTuple):
         probes[(counts == 1) & ~overlaps.moments[firsts].any(axis=1)] = 0
         is_crowded = counts > moments.MOST_PROBES
         enclosing = moments.enclosing(shapes.take(renumbered[is_crowded, fit.OWN]))
-        probes[is_crowded] = len(overlaps.cells) + (np.arange(len(enclosing))[:, None] + [0, 1]) * enclosing.shape[1]
+        probe_starts = len(overlaps.cells) + np.arange(len(enclosing) + 1) * enclosing.shape[1]
+        probes[is_crowded] = np.stack([probe_starts[:-1], probe_starts[1:]], axis=-1)
+
+        responses = np.concatenate([overlaps.moments, enclosing.reshape(-1, N_TERMS)], dtype=dtype)
+        fit.to_responses(shapes, renumbered, np.append(firsts, len(overlaps.cells)), responses)
+        fit.to_responses(shapes, renumbered[is_crowded], probe_starts, responses)
         return Reconstruction(
             stencils=stencils,
-            operators=fit.operators(shapes, renumbered, dtype),
             quadratics=np.repeat(np.arange(len(firsts), dtype=np.int32), counts),
-            moments=np.concatenate([overlaps.moments, enclosing.reshape(-1, N_TERMS)], dtype=dtype),
+            responses=responses,
             probes=probes,
         )
 
 
 def conservative_smooth(grid: Grid, target: Target, dtype: np.dtype) -> Weights:
-    return from_grid(grid, _in_boxes(grid, Graticule.of(require_cells(target)), dtype), target, dtype)
+    return from_grid(grid, in_boxes(grid, Graticule.of(require_cells(target)), dtype), target, dtype)
 
 
 def from_overlaps(n_source: int, overlaps: Overlaps, reconstruction: Reconstruction, target: Target) -> Weights:
     """For any source and target. The stencils of `reconstruction` must hold the source's columns by now."""
-    weights = from_areas(overlaps.areas, target, reconstruction.moments.dtype)
+    weights = from_areas(overlaps.areas, target, reconstruction.responses.dtype)
     return replace(weights, n_source=n_source, reconstruction=reconstruction)
 
 
@@ -128,7 +132,8 @@ def _corners(vertices: np.ndarray) -> np.ndarray:
     return np.stack([corners[n] for n in RING], axis=-2).reshape(-1, 4, 3)
 
 
-def _in_boxes(grid: Grid, graticule: Graticule, dtype: np.dtype) -> Overlaps:
+def in_boxes(grid: Grid, graticule: Graticule, dtype: np.dtype) -> Overlaps:
+    """The overlaps of a grid's cells with those of a latitude-longitude target."""
     from scipy.sparse import csr_array
 
     graticule.check_size()

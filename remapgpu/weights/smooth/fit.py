@@ -1,4 +1,4 @@
-"""Each cell's stencil of thirteen cells, and the matrix that turns their means into its quadratic.
+"""Each cell's stencil of thirteen cells, and how its quadratic follows from their means.
 
                  far north
      north-west    north    north-east
@@ -10,8 +10,10 @@ The engines take five fixed differences of these means: a slope and a curvature 
 twist from the diagonal cells. On an even grid those are the quadratic's coefficients, to fourth order for the slopes
 and curvatures. On any other grid they are five independent measures of it. So the same differences are taken here of
 the stencil's means of each term, and the inverse of that 5 x 5 matrix makes the fit exact for every quadratic: across
-panel edges, at a cube's corners, and where the resolution changes. That takes 25 weights a cell, where a least-squares
-fit to the same cells would take 60.
+panel edges, at a cube's corners, and where the resolution changes.
+
+The engines never need the coefficients, only the quadratic's mean over each overlap. So the inverse is multiplied into
+the overlaps' moments here. Each mean then takes five weights, where a least-squares fit would take twelve.
 """
 
 from typing import Any, NamedTuple
@@ -86,27 +88,22 @@ def stencils(neighbours: np.ndarray, counts: np.ndarray, cells: np.ndarray) -> n
     return found
 
 
-def operators(shapes: Shapes, cell_stencils: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """For each stencil of cells in `shapes`, the matrix of (term, difference).
+def to_responses(shapes: Shapes, cell_stencils: np.ndarray, starts: np.ndarray, moments: np.ndarray) -> None:
+    """Turn rows of moments into the responses to the five differences, in place.
 
-    It is zero, which leaves the cell constant, where the stencil is incomplete or its cells fall into a line.
+    Each stencil of cells in `shapes` has the rows from its start to the next. They become zero, which leaves the cell
+    constant, where the stencil is incomplete or its cells fall into a line.
     """
-    matrices = np.empty((len(cell_stencils), N_TERMS, N_TERMS), dtype)
 
     def fit_span(span: slice) -> None:
-        exact = np.zeros(matrices[span].shape)
-        _fit(
-            shapes.frames,
-            shapes.integrals,
-            cell_stencils[span],
-            np.empty((N_TERMS, STENCIL_SIZE)),
-            np.empty((N_TERMS, 2 * N_TERMS)),
-            exact,
-        )
-        matrices[span] = exact
+        own_starts = starts[span.start : span.stop + 1].astype(np.int64)
+        rows = moments[own_starts[0] : own_starts[-1]]
+        exact, scratch = np.zeros(rows.shape), (np.empty((N_TERMS, STENCIL_SIZE)), np.empty((N_TERMS, 2 * N_TERMS)))
+        given = cell_stencils[span], own_starts - own_starts[0], rows.astype(np.float64, copy=False)
+        _fit(shapes.frames, shapes.integrals, *given, *scratch, exact)
+        rows[...] = exact
 
-    threads.for_spans(fit_span, len(matrices))
-    return matrices
+    threads.for_spans(fit_span, len(cell_stencils))
 
 
 @helper
@@ -154,9 +151,11 @@ def _fit(
     frames: np.ndarray,
     integrals: np.ndarray,
     cell_stencils: np.ndarray,
+    starts: np.ndarray,
+    moments: np.ndarray,
     means: np.ndarray,
     system: np.ndarray,
-    matrices: np.ndarray,
+    responses: np.ndarray,
 ) -> None:
     for n in range(len(cell_stencils)):
         own, is_complete = cell_stencils[n, OWN], True
@@ -170,6 +169,9 @@ def _fit(
             for k in range(N_TERMS):
                 system[k, term], system[k, N_TERMS + term] = measured[k], k == term
         if is_complete and _invert(system):
-            for term in range(N_TERMS):
+            for overlap in range(np.uint64(starts[n]), np.uint64(starts[n + 1])):
                 for k in range(N_TERMS):
-                    matrices[n, term, k] = system[term, N_TERMS + k]
+                    response = 0.0
+                    for term in range(N_TERMS):
+                        response += moments[overlap, term] * system[term, N_TERMS + k]
+                    responses[overlap, k] = response

@@ -145,13 +145,22 @@ def specialised(variant: Variant) -> Moves:
 
     @helper
     def fetch_ahead(side: Side, rows: Any, columns: Columns) -> Any:
-        """The thread's first few columns of a coming pass, which can be in flight while other work is done."""
+        """The thread's first six columns of a coming pass, which can be in flight while other work is done."""
         if is_pair:
             return (quads.splat(zero),)
         firsts = row_firsts(side, rows)
         four = fetch_two(side, firsts, columns, 0) + fetch_two(side, firsts, columns, 2)
-        # A level-last tile has fewer teams to share its columns.
-        return four if point_last else four + fetch_two(side, firsts, columns, 4)
+        return four + fetch_two(side, firsts, columns, 4)
+
+    @helper
+    def stage_two(memory: Any, slot: Any, n_after: Any, one: Any, two: Any) -> None:
+        """Two of a team's columns, if the tile has them. It has `n_after` columns after the first."""
+        if not lanes.every(ops.is_ordinary(abs(one) + abs(two), fills)):
+            one, two = ops.without_fills(one, fills, nan), ops.without_fills(two, fills, nan)
+        if n_after >= 0:
+            slots.write(memory, slot, one)
+        if n_after >= teams:
+            slots.write(memory, advanced(slot, teams), two)
 
     @helper
     def stage(memory: Any, side: Side, now: Pass, columns: Columns, team_number: Any, fetched: Any) -> None:
@@ -163,13 +172,15 @@ def specialised(variant: Variant) -> Moves:
             one, two, entries = screened(one), screened(two), matrix_row(side, now.part, sources[n])
             slots.write(memory, slot, mixed(entries, (one, two, two), two if now.part else one, now.is_unmixed))
             n, slot = advanced(n, teams), advanced(slot, teams)
-        while not is_pair and n <= last:
-            for value in fetched:
+        if not is_pair:
+            while n <= last:
+                # A loop over the tuple would not be unrolled, and took an eighth of the kernel's time.
+                stage_two(memory, slot, advanced(last, -n), fetched[0], fetched[1])
+                stage_two(memory, advanced(slot, 2 * teams), advanced(last, -n - 2 * teams), fetched[2], fetched[3])
+                stage_two(memory, advanced(slot, 4 * teams), advanced(last, -n - 4 * teams), fetched[4], fetched[5])
+                n, slot = advanced(n, 6 * teams), advanced(slot, 6 * teams)
                 if n <= last:
-                    slots.write(memory, slot, screened(value))
-                n, slot = advanced(n, teams), advanced(slot, teams)
-            if n <= last:
-                fetched = fetch_ahead(side, now.rows, Columns(sources, n, last))
+                    fetched = fetch_ahead(side, now.rows, Columns(sources, n, last))
 
     @helper
     def deliver(memory: Any, side: Side, now: Pass, firsts: Any, target: Any, value: Any, waiting: Any) -> None:

@@ -32,10 +32,8 @@ class Tuning(NamedTuple):
 
 
 # From sweeps on an H100. Teams of eight have no bank conflicts, but would write half sectors of a point-last array.
-_POINT_LAST = Tuning(threads=320, team=4, resident=2, tallness=0.8)
+_POINT_LAST = Tuning(threads=256, team=4, resident=2, tallness=0.8)
 _LEVEL_LAST = Tuning(threads=256, team=8, resident=2, tallness=0.9)
-_COARSENING = Tuning(threads=640, team=8, resident=1, tallness=0.9)
-_LEAST_COLUMNS_TO_COARSEN = 8
 # The driver keeps this much of a multiprocessor's shared memory for each block.
 _RESERVED_BYTES = 1 << 10
 _JOBS_WANTED = 3000
@@ -104,8 +102,6 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
     fits = weights.reconstruction is not None
     weights = weights if fits else _with_flat_cells(weights)
     tuning, device = _POINT_LAST if point_last else _LEVEL_LAST, cupy.cuda.Device().attributes
-    if not point_last and weights.n_source >= _LEAST_COLUMNS_TO_COARSEN * weights.n_target:
-        tuning = _COARSENING
     most = device["MaxSharedMemoryPerBlockOptin"]
     budget = min(device["MaxSharedMemoryPerMultiprocessor"] // tuning.resident - _RESERVED_BYTES, most)
     variant = Variant(

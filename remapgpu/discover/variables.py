@@ -203,7 +203,7 @@ class Variables(Mapping[Hashable, Description]):
 
 def host_values(variable: xr.Variable) -> np.ndarray:
     """A variable's values, from a file, a Dask graph or a GPU if need be. The variable is left as it was."""
-    if type(array := upstream.held_array(variable)) is np.ndarray:
+    if (array := upstream.numpy_values(variable)) is not None:
         return array
     return to_host((variable if upstream.is_loaded(variable) else variable.compute()).data)
 

@@ -16,10 +16,10 @@ _HOST = nullcontext()
 
 
 def is_on_device(array: object) -> bool:
-    if isinstance(array, np.ndarray):
-        return False
     # CuPy would build the interface anew each time that it was asked.
-    return type(array).__module__ == "cupy" or hasattr(array, "__cuda_array_interface__")
+    if type(array).__module__ == "cupy":
+        return True
+    return not isinstance(array, np.ndarray) and hasattr(array, "__cuda_array_interface__")
 
 
 def is_bare(array: object) -> bool:

@@ -27,13 +27,13 @@ def without_zero_kelvin(values: Array, axis: int) -> Array:
             math.prod(source.shape[axis + 1 :]),
         )
         blocks = source.size // n_source * blocks_a_row
-        _masker(source.dtype.name).launch(blocks, source, result, n_source, levels, blocks_a_row)
+        _masker(source.dtype).launch(blocks, source, result, n_source, levels, blocks_a_row)
     return result
 
 
 @cache
-def _masker(dtype: str) -> Kernel:
-    nan = np.dtype(dtype).type(np.nan)
+def _masker(dtype: np.dtype) -> Kernel:
+    nan = dtype.type(np.nan)
 
     def mask(source: Any, result: Any, n_source: int, levels: int, blocks_a_row: int) -> None:
         row, part = divmod(np.int64(cuda.blockIdx.x), blocks_a_row)

@@ -22,12 +22,12 @@ def are_statistics(pair: Sequence[Array], axis: int, sample: PolarSample) -> Arr
     east, north = (cupy.ascontiguousarray(each, dtype) for each in pair)
     flags = cupy.empty(shape[:axis] + shape[axis + 1 :], np.uint8)
     sizes = len(sample.columns), shape[axis], math.prod(shape[axis + 1 :])
-    _tester(dtype.name).launch(flags.size, east, north, *sample, flags, *sizes)
+    _tester(dtype).launch(flags.size, east, north, *sample, flags, *sizes)
     return flags.view(bool)
 
 
 @cache
-def _tester(dtype: str) -> Kernel:
+def _tester(dtype: np.dtype) -> Kernel:
     def test(
         east: Any, north: Any, columns: Any, projections: Any, flags: Any, n_poles: int, n_source: int, levels: int
     ) -> None:

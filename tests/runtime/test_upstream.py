@@ -58,6 +58,14 @@ def test_a_copied_axis_is_the_one_that_xarray_would_make(labels):
     assert upstream.stated_parts(variable) == (("x",), upstream.held_array(variable), {"units": "m"}, {})
 
 
+def test_numpy_values_are_had_without_a_conversion():
+    data = xr.Dataset({"T": ("x", [1.0, 2.0])}, {"x": [5, 6], "name": ["a", "b"]})
+    assert upstream.numpy_values(data["T"].variable) is data["T"].values
+    np.testing.assert_array_equal(upstream.numpy_values(data["x"].variable), [5, 6])
+    assert upstream.numpy_values(data["name"].variable) is None
+    assert upstream.numpy_values(data.chunk()["T"].variable) is None
+
+
 def test_a_lazy_array_reads_only_what_is_asked_for():
     values, asked = np.arange(12.0).reshape(3, 4), []
     array = upstream.lazy_array(values.shape, values.dtype, lambda index: asked.append(index) or values[index])

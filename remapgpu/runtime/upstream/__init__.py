@@ -23,6 +23,14 @@ def held_array(variable: xr.Variable) -> Any:
     return variable._data
 
 
+def numpy_values(variable: xr.Variable) -> np.ndarray | None:
+    """The NumPy array that a variable holds, or that its index of numbers does. Otherwise None."""
+    array = variable._data
+    if type(array) is indexing.PandasIndexingAdapter and array.array.dtype == array.dtype and array.dtype.kind in "fiu":
+        array = array.array.values
+    return array if type(array) is np.ndarray else None
+
+
 def is_chunked(variable: xr.Variable) -> bool:
     """True if the variable holds a Dask array. `variable.chunks` takes a hundred times as long to say so."""
     return hasattr(variable._data, "dask")

@@ -59,6 +59,13 @@ class Search:
     def token(self) -> str:
         return cache.token(self.targets, self.rises, self.method, self.extrapolate, self.staggered, self.slopes)
 
+    @cached_property
+    def in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The targets as a column meets them, followed by their slopes, and where each stands among the results."""
+        sign, slopes = -1.0 if self.rises else 1.0, np.zeros(len(self.targets)) if self.slopes is None else self.slopes
+        slots = np.argsort(-sign * (self.targets + slopes * _USUAL_SURFACE_PRESSURE))
+        return np.append(sign * self.targets[slots], slopes[slots]), slots
+
     def flags(self, n_limits: int) -> int:
         chosen = {
             arithmetic.LOG: self.method == "log",
@@ -82,11 +89,7 @@ def locate(search: Search, coordinate: Coordinate, axis: int) -> Any:
     columns = np.broadcast_shapes(*(_with_length(each.shape, axis, 1) for each in inputs))
     places = xp.empty(_with_length(columns, axis, len(search.targets)), "f8")
     if places.size:
-        slopes = np.zeros(len(search.targets)) if search.slopes is None else search.slopes
-        slots = np.argsort(-sign * (search.targets + slopes * _USUAL_SURFACE_PRESSURE))
-        targets = [
-            constant_beside(field, each) for each in (np.append(sign * search.targets[slots], slopes[slots]), slots)
-        ]
+        targets = [constant_beside(field, each) for each in search.in_order]
         n_levels = max(each.shape[axis] for each in inputs[:3])
         flags = search.flags(0 if coordinate.limits is None or search.slopes is not None else limits.shape[axis])
         operands = [layout.operand(each, axis) for each in (*inputs, places)]

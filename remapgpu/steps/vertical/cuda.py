@@ -20,7 +20,7 @@ def locate(shape: tuple[int, ...], operands: Any, n_levels: int, targets: Any, s
     geometry = np.array([(*shape, math.prod(shape)), *(steps for _, steps in operands)], np.int64)
     geometry = constant_beside(targets, geometry)
     arrays = [flat for flat, _ in operands]
-    _locator(arrays[0].dtype.name).launch(
+    _locator(arrays[0].dtype).launch(
         -(-math.prod(shape) // _THREADS), geometry, *arrays, n_levels, len(slots), targets, slots, flags
     )
 
@@ -29,7 +29,7 @@ def sample(shape: tuple[int, ...], operands: Any, n_levels: int, least_share: An
     (values, steps), (places, place_steps), (result, _) = operands
     rows = -(-shape[2] // _ROWS_A_THREAD)
     n_threads = shape[0] * shape[1] * rows * shape[3]
-    _sampler(values.dtype.name, shares_places=place_steps[2] == 0, huge=n_threads >= 1 << 32).launch(
+    _sampler(values.dtype, shares_places=place_steps[2] == 0, huge=n_threads >= 1 << 32).launch(
         *(-(-n_threads // _THREADS), values, places, result, n_threads, rows, *shape[1:]),
         *(*steps, *place_steps[:4], n_levels - 1, least_share),
     )
@@ -41,8 +41,8 @@ def _row(table: Any, n: int) -> Any:
 
 
 @cache
-def _locator(dtype: str) -> Kernel:
-    fills = ops.fill_values(np.dtype(dtype))
+def _locator(dtype: np.dtype) -> Kernel:
+    fills = ops.fill_values(dtype)
 
     def locate(
         geometry: Any,
@@ -75,10 +75,10 @@ def _locator(dtype: str) -> Kernel:
 
 
 @cache
-def _sampler(dtype: str, shares_places: bool, huge: bool) -> Kernel:
+def _sampler(dtype: np.dtype, shares_places: bool, huge: bool) -> Kernel:
     # Dividing 32-bit numbers takes a fifth of the instructions.
-    real, count = np.dtype(dtype).type, np.uint64 if huge else np.uint32
-    nan, fills = real(np.nan), ops.fill_values(np.dtype(dtype))
+    real, count = dtype.type, np.uint64 if huge else np.uint32
+    nan, fills = real(np.nan), ops.fill_values(dtype)
 
     def sample(
         values: Any,
@@ -129,7 +129,7 @@ def _sampler(dtype: str, shares_places: bool, huge: bool) -> Kernel:
                 result[out + n * apart * np.int64(length_d)] = blended
 
     arrays = [f"*{dtype}", "*float64", f"*{dtype}"]
-    parameters = [*arrays, "int64", *[count.__name__] * 4, *["int64"] * 9, "int32", dtype]
+    parameters = [*arrays, "int64", *[count.__name__] * 4, *["int64"] * 9, "int32", dtype.name]
     # More threads at once hide the wait for the places, which come before any value can be loaded.
     resident = 6 if dtype == "float32" and shares_places else 4
     return Kernel(sample, parameters, _THREADS, (dtype, shares_places, huge), resident)

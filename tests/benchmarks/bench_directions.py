@@ -27,6 +27,7 @@ from tests.benchmarks.harness import (
     seconds,
     skipped,
     under,
+    within,
 )
 from tests.grids.polygons import scrip, voronoi
 
@@ -56,6 +57,8 @@ APPLIED = [
     (200_000, 0.5, 4),
     (0.25, 1.0, 2),
 ]
+# Of those, the ones whose default is `conservative_smooth`.
+SMOOTH_BY_DEFAULT = [APPLIED[1], APPLIED[3]]
 
 PEER = """
 import statistics, time, numpy as np, xarray as xr
@@ -118,6 +121,9 @@ def against_cdo(pair, small, folder):
     command = ["cdo", "-P", "2", f"gencon,{target}", f"-const,1,{source}", "map.nc"]
     peer = seconds(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True), repeats=3)
     faster(case, ours, "cdo -P 2 gencon", peer, 4)
+    if pair in [each[:2] for each in SMOOTH_BY_DEFAULT]:
+        ours = sorted(in_new_process(OURS.format(pairs=pairs, method="auto"))[0] for _ in range(3))[1]
+        faster(f"{case}, by default", ours, "cdo -P 2 gencon, first order", peer)
 
 
 def largest(source="ne1024pg2", target="healpix:10"):
@@ -152,6 +158,23 @@ def against_scipy(case, remapper, values, matrix):
     row(f"CPU, 2 cores, {case}", f"{ours * 1e3:.3g} ms", f"SciPy {peer * 1e3:.3g} ms", ratio, "3x, or 2x a copy", met)
 
 
+def defaults(backend, folder):
+    """(label, the default Remapper, the first-order one, input, the first-order matrix for a peer)."""
+    for (source, target, _), (case, *others) in zip(
+        SMOOTH_BY_DEFAULT, applications(backend, folder, SMOOTH_BY_DEFAULT), strict=True
+    ):
+        yield f"{case}, by default", remapgpu.Remapper(argument(source, folder), target, backend=backend), *others
+
+
+def default_against_first_order(case, default, first_order, values, matrix):
+    with threads.limit(2):
+        ours, plain, peer = seconds(
+            lambda: default.apply(values), lambda: first_order.apply(values), lambda: matrix @ values.T
+        )
+    within(f"CPU, 2 cores, {case}", ours, "first order", plain)
+    faster(f"CPU, 2 cores, {case}", ours, "SciPy, first order", peer)
+
+
 def against_lat_lon_peers(steps, method, rows=LEVELS):
     def timed(name, **python):
         return in_new_process(PEER.format(steps=steps, rows=rows, method=method, setup=SETUPS[name]), **python)[0]
@@ -170,6 +193,8 @@ def run():
             against_cdo(pair, small, folder)
         for application in applications("cpu", folder):
             against_scipy(*application)
+        for application in defaults("cpu", folder):
+            default_against_first_order(*application)
     for steps in (0.25, 1.0), (1.0, 0.4):
         for method in "bilinear", "conservative":
             against_lat_lon_peers(steps, method)

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 from cupyx.scipy.sparse import csr_matrix
 
-from tests.benchmarks.bench_directions import applications
+from tests.benchmarks.bench_directions import applications, defaults
 from tests.benchmarks.harness import device_copy_seconds, device_seconds, faster, within
 
 
@@ -18,7 +18,16 @@ def against_cusparse(case, remapper, host, matrix):
     within(f"GPU, {case}", ours, "copy", device_copy_seconds(values.nbytes + remapper.apply(values).nbytes))
 
 
+def default_against_first_order(case, default, first_order, host, matrix):
+    values, on_device = cupy.asarray(host), csr_matrix(matrix)
+    ours = device_seconds(lambda: default.apply(values))
+    within(f"GPU, {case}", ours, "first order", device_seconds(lambda: first_order.apply(values)))
+    faster(f"GPU, {case}", ours, "cuSPARSE, first order", device_seconds(lambda: on_device @ values.T))
+
+
 def run():
     with tempfile.TemporaryDirectory() as folder:
         for application in applications("cuda", folder):
             against_cusparse(*application)
+        for application in defaults("cuda", folder):
+            default_against_first_order(*application)

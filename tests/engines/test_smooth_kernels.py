@@ -155,6 +155,6 @@ def test_tiny_case_on_a_device(cupy, case, monkeypatch):
 
     # A simulated thread is a Python thread, so blocks are kept small.
     monkeypatch.setattr(cuda_plan, "_POINT_LAST", cuda_plan._POINT_LAST._replace(threads=32))
-    monkeypatch.setattr(cuda_plan, "_LEVEL_LAST", cuda_plan._LEVEL_LAST._replace(threads=32, team=1))
+    monkeypatch.setattr(cuda_plan, "_LEVEL_LAST", cuda_plan._LEVEL_LAST._replace(threads=32, team=2))
     checker, arguments = TINY[case]
     checker(*arguments, place=cupy.asarray)

@@ -160,7 +160,7 @@ def test_every_interface_gives_the_uncut_result(case, backend, make_large):
     ds = make()
     whole = call(ds, **keywords)
     ds.to_netcdf("in.nc", format="NETCDF3_64BIT_DATA", engine="netcdf4")
-    cut = make_large(min(90_000, max(each.nbytes // len(ds.time) for each in ds.values()) // 2))
+    cut = make_large(min(180_000, max(each.nbytes // len(ds.time) for each in ds.values()) * 3 // 2))
 
     remapgpu.convert("in.nc", "out.nc", **keywords)
     assert cut

@@ -183,8 +183,9 @@ class Variables(Mapping[Hashable, Description]):
         for name, variable in self.live.items():
             dims, array, attrs, encoding = upstream.stated_parts(variable)
             stated += name, dims, array.shape, array.dtype, type(array)
-            for key, value in attrs.items() if attrs else ():
-                stated += key, value if type(value) is str else _comparable(value)
+            if attrs:
+                stated += attrs
+                stated += [value if type(value) is str else _comparable(value) for value in attrs.values()]
             stated.append(None)
             if encoding:
                 for key in _TELLING_ENCODING.intersection(encoding):

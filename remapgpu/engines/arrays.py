@@ -1,5 +1,7 @@
 """What is asked of host and device arrays alike, without importing CuPy."""
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,6 +12,8 @@ from remapgpu.runtime import cache
 
 Array = np.ndarray
 """An array in host or device memory. CuPy's have the same interface as NumPy's, so one type stands for both."""
+
+SINGLE, DOUBLE = np.dtype("f4"), np.dtype("f8")
 
 _SMALL_BYTES = 1 << 20
 _HOST = nullcontext()
@@ -29,11 +33,9 @@ def is_bare(array: object) -> bool:
 
 def module_of(array: object) -> Any:
     """NumPy or CuPy, whichever holds `array`."""
-    if not is_on_device(array):
-        return np
-    import cupy
-
-    return cupy
+    if type(array).__module__ == "cupy":
+        return sys.modules["cupy"]
+    return importlib.import_module("cupy") if is_on_device(array) else np
 
 
 def as_array(values: Any) -> Array:
@@ -91,7 +93,7 @@ def copy_into(out: Array, result: Array) -> None:
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """What the kernels compute in."""
-    return np.dtype("f4" if dtype.kind == "f" and dtype.itemsize <= 4 else "f8")
+    return SINGLE if dtype.kind == "f" and dtype.itemsize <= 4 else DOUBLE
 
 
 def memory_order(array: Array) -> list[int]:

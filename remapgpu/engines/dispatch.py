@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from remapgpu.engines.arrays import (
+    DOUBLE,
+    SINGLE,
     Array,
     copy_into,
     device_of,
@@ -19,6 +20,7 @@ from remapgpu.engines.arrays import (
 )
 from remapgpu.engines.choice import Engine
 from remapgpu.engines.cpu import engine as cpu
+from remapgpu.engines.jobs import Job, stacked, stacks_of, unstacked
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.reduction import cpu as wide_on_cpu
 from remapgpu.errors import RemapError
@@ -26,21 +28,7 @@ from remapgpu.runtime import cache, memory, threads
 from remapgpu.weights.model import ABSENT
 from remapgpu.weights.recipe import Recipe
 
-_KERNEL_TYPES = np.dtype("f4"), np.dtype("f8")
 _PICKS_A_TASK = 1 << 20
-# Copying a field this small, with its result, takes less time than Python needs to hand it to an engine by itself.
-_SMALL_BYTES = 128 << 10
-# The results of a stack share their memory, so one that is kept holds this much.
-_STACK_BYTES = 4 << 20
-
-
-class Job(NamedTuple):
-    """An array, in host or device memory, with its source columns along `axis`."""
-
-    array: Array
-    axis: int
-    out: Array | None = None
-    """Where to put the result. It may be in host memory while `array` is on the device."""
 
 
 def covers_target(recipe: Recipe) -> bool:
@@ -77,30 +65,30 @@ def result_shape(recipe: Recipe, shape: tuple[int, ...], axis: int) -> tuple[int
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype, like: Array) -> Array:
     """An array for a result, in the memory that `like` is in."""
+    if not is_on_device(like):
+        return cpu.empty(shape, dtype)
     with device_of(like):
-        return (module_of(like).empty if is_on_device(like) else cpu.empty)(shape, dtype)
+        return module_of(like).empty(shape, dtype)
 
 
 def remap(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
     """The result of each job. Jobs that come together share vectors on the CPU and transfers on the GPU."""
     if not jobs:
         return []
-    if engine == "cuda" and all(_needs_only_a_launch(recipe, job) for job in jobs):
-        return _launch_each(recipe, jobs, min_valid)
-    stacks = _stacks(recipe, jobs)
+    stacks = stacks_of(recipe, jobs)
     if len(stacks) == len(jobs):
         return _remap_each(recipe, jobs, engine, min_valid)
-    merged = [jobs[numbers[0]] if len(numbers) == 1 else _stacked([jobs[n] for n in numbers]) for numbers in stacks]
+    merged = [jobs[numbers[0]] if len(numbers) == 1 else stacked([jobs[n] for n in numbers]) for numbers in stacks]
     results: dict[int, Array] = {}
     for numbers, result in zip(stacks, _remap_each(recipe, merged, engine, min_valid), strict=True):
-        results.update(zip(numbers, _unstacked(result, len(numbers)), strict=True))
+        results.update(zip(numbers, unstacked(result, len(numbers)), strict=True))
     return [results[n] for n in range(len(jobs))]
 
 
 def _needs_only_a_launch(recipe: Recipe, job: Job) -> bool:
     """A GPU remaps a field in less time than Python takes over the general case, so the usual one is told apart."""
     array, axis, out = job
-    if type(array).__module__ != "cupy" or array.dtype not in _KERNEL_TYPES or not array.flags.c_contiguous:
+    if type(array).__module__ != "cupy" or array.dtype not in (SINGLE, DOUBLE) or not array.flags.c_contiguous:
         return False
     if array.shape[axis] != recipe.n_source or not array.size:
         return False
@@ -120,34 +108,9 @@ def _launch_each(recipe: Recipe, jobs: Sequence[Job], min_valid: float) -> list[
     return [result for _, result, _ in work]
 
 
-def _stacks(recipe: Recipe, jobs: Sequence[Job]) -> list[list[int]]:
-    """The numbers of the jobs that go as one array: small host arrays of one shape. Any other goes alone."""
-    growth = 1 + math.prod(recipe.target.shape) / recipe.n_source
-    stacks: list[list[int]] = []
-    alike: dict[tuple[object, ...], list[int]] = {}
-    for n, (array, axis, out) in enumerate(jobs):
-        if out is None and type(array) is np.ndarray and 0 < array.nbytes * growth <= _SMALL_BYTES:
-            alike.setdefault((array.shape, array.dtype, axis), []).append(n)
-        else:
-            stacks.append([n])
-    for numbers in alike.values():
-        most = int(_STACK_BYTES / (jobs[numbers[0]].array.nbytes * growth))
-        stacks += [numbers[span] for span in threads.spans(len(numbers), most)]
-    return stacks
-
-
-def _unstacked(result: Array, count: int) -> list[Array]:
-    if count == 1:
-        return [result]
-    # Going through one axis alone would give numbers, not arrays.
-    return list(result) if result.ndim > 1 else [result[n, ...] for n in range(count)]
-
-
-def _stacked(jobs: list[Job]) -> Job:
-    return Job(np.array([job.array for job in jobs]), jobs[0].axis + 1)
-
-
 def _remap_each(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
+    if engine == "cuda" and all(_needs_only_a_launch(recipe, job) for job in jobs):
+        return _launch_each(recipe, jobs, min_valid)
     dtypes = [result_dtype(recipe, job.array.dtype) for job in jobs]
     for job, dtype in zip(jobs, dtypes, strict=True):
         _check(recipe, job, dtype)

@@ -111,7 +111,11 @@ def _added(variable: xr.Variable) -> xr.Variable:
 def _own(attributes: Mapping[Hashable, object] | None) -> dict[Hashable, object]:
     if not attributes:
         return {}
-    return {key: value if isinstance(value, _UNCHANGEABLE) else deepcopy(value) for key, value in attributes.items()}
+    own = dict(attributes)
+    for key, value in own.items():
+        if type(value) is not str and not isinstance(value, _UNCHANGEABLE):
+            own[key] = deepcopy(value)
+    return own
 
 
 def _assembled(

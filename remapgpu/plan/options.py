@@ -139,6 +139,8 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        if not keywords:
+            return _DEFAULTS
         known = [field.name for field in fields(cls)]
         for name in keywords.keys() - set(known):
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, known, n=1))
@@ -153,3 +155,6 @@ def check_choice(keyword: str, value: object, choices: tuple[str | None, ...]) -
 
 def _is_pair(names: Any) -> bool:
     return isinstance(names, list | tuple) and len(names) == 2 and all(isinstance(name, str) for name in names)
+
+
+_DEFAULTS = Options()

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,11 +26,16 @@ def token(*parts: object) -> str:
     digest = xxhash.xxh3_128()
     for part in parts:
         if isinstance(part, np.ndarray):
-            digest.update(f"<{part.dtype.str}{part.shape}>".encode())
+            digest.update(_heading(part.dtype, part.shape))
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             digest.update(f"<{part!r}>".encode())
     return digest.hexdigest()
+
+
+@lru_cache
+def _heading(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    return f"<{dtype.str}{shape}>".encode()
 
 
 def _bytes_held(value: Any) -> int:

@@ -40,7 +40,7 @@ def _masker(dtype: np.dtype) -> Kernel:
         first, thread = row // levels * n_source * levels + row % levels, np.int64(cuda.threadIdx.x)
         is_found = False
         for start in range(0, n_source, _THREADS):
-            value = source[first + min(start + thread, n_source - 1) * levels]
+            value = source[first + min(start + cuda.threadIdx.x, n_source - 1) * levels]
             if cuda.syncthreads_or(np.int32(is_absolute(value))):
                 is_found = True
                 break

@@ -25,4 +25,7 @@ def run():
     to_levels = device_seconds(lambda: data.remap.to_grid(plev="plev19"), repeats=25)
     within(case, plain, "xarray's `ds * 2` on those fields", device_seconds(lambda: data[fields] * 2, repeats=25))
     under("The same to 19 pressure levels", 1e3 * to_levels, "ms", 1.5)
+    many = data[["lat", "lon"]].assign({f"F{n}": data["TS"].isel(time=[0]) + n for n in range(450)})
+    ours, peer = device_seconds(many.remap.to_grid), device_seconds(lambda: many * 2)
+    within("GPU, the accessor on 450 2-D fields as device arrays", ours, "xarray's `ds * 2`", peer)
     under("Starting CUDA, up to a first result", sorted(in_new_process(START)[0] for _ in range(3))[1], "s", 1.5)

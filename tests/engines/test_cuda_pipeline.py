@@ -36,6 +36,18 @@ def test_large_fields_are_cut_and_small_ones_packed(pipeline):
         assert_right(job, result)
 
 
+def test_many_small_device_arrays_share_one_launch(cupy, monkeypatch):
+    kernel, launches = importlib.import_module("remapgpu.engines.cuda.compiler").Kernel, []
+    dispatch.remap(TINY, [dispatch.Job(cupy.ones(56, "f4"), 0)], "cuda", 0.5)
+    launch = kernel.launch
+    monkeypatch.setattr(kernel, "launch", lambda *given, **more: launches.append(1) or launch(*given, **more))
+    jobs = [dispatch.Job(noise(1, 56, dtype="f4", seed=seed), 1) for seed in range(12)]
+    results = dispatch.remap(TINY, [job._replace(array=cupy.asarray(job.array)) for job in jobs], "cuda", 0.5)
+    assert len(launches) == 1
+    for job, result in zip(jobs, results, strict=True):
+        assert_right(job, result.get())
+
+
 def test_upload_and_download_keep_values_and_order(pipeline):
     values = noise(7, 90, 3)[:, ::2].T
     on_device, back = pipeline.upload(values), np.empty(values.shape, order="F")

@@ -7,7 +7,7 @@ tenth of the time of Numba's dispatcher, and leaves one library in charge of dev
 import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class Kernel:
         """`variant` is all that `function` closes over. Registers are rationed to fit `resident` blocks at once."""
         self.function, self.parameters, self.threads, self.resident = function, parameters, threads, resident
         self._identity = function, variant, parameters, threads, resident
-        self._casts = [(n, np.dtype(name).type) for n, name in enumerate(parameters) if not name.startswith("*")]
+        self._casts = [(n, _remembered_cast(name)) for n, name in enumerate(parameters) if not name.startswith("*")]
         self._loaded: dict[int, Any] = {}
 
     def launch(self, blocks: int, *arguments: Any, shared_bytes: int = 0) -> None:
@@ -91,6 +91,12 @@ class Kernel:
             if diskcache.save(path, code):
                 break
         return code
+
+
+@cache
+def _remembered_cast(dtype: str) -> Callable[[Any], np.generic]:
+    """The same sizes come again and again, and making a NumPy number takes five times as long as finding it."""
+    return lru_cache(np.dtype(dtype).type)
 
 
 @cache

@@ -117,11 +117,16 @@ class Layout(NamedTuple):
 
 def plan(recipe: Recipe, dtype: np.dtype, levels: int, is_pair: bool = False) -> Launcher:
     """For the current device, and arrays in which `levels` values follow each column in memory."""
-    layout = Layout(_choose_team(levels, dtype), levels == 1, levels * dtype.itemsize % _LINE_BYTES == 0)
+    layout = _layout(dtype, levels)
     key = "cuda", recipe.token, dtype, layout, is_pair, cupy.cuda.runtime.getDevice()
     if recipe.method.reduces:
         return cache.shared.get(key, lambda: wide.of_bands(recipe, dtype, layout.point_last))
     return cache.shared.get(key, lambda: _build_plan(recipe.build(dtype), layout, is_pair))
+
+
+@lru_cache
+def _layout(dtype: np.dtype, levels: int) -> Layout:
+    return Layout(_choose_team(levels, dtype), levels == 1, levels * dtype.itemsize % _LINE_BYTES == 0)
 
 
 def _choose_team(levels: int, dtype: np.dtype) -> int:
@@ -191,7 +196,7 @@ def _choose_tiles(weights: Weights, team: int, point_last: bool, is_pair: bool) 
     elif stencils.width > 16:
         # Large elements make a wide rim. Without room for it, tiles close with most of their threads idle.
         loads = max(loads, min(math.ceil(5 * stencils.columns_per_target), 4))
-    shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP)
+    shape = TileShape(members, groups, 1 + loads * groups, 1, run, band, WARP, by_width=not is_light)
     cut = tiles.cut(weights, shape)
     loads = max(math.ceil(int(np.diff(cut.source_starts).max()) / groups), 1)
     if (loads + members) * threads * QUAD_BYTES + team * QUAD_BYTES > SHARED_BYTES or loads > 12:

@@ -169,7 +169,7 @@ def specialised(dtype: np.dtype, n_bands: int) -> Callable[..., None]:
         zero, like, running = lanes.splat(0.0, width), lanes.splat(real(0), width), own.running
         for band in range(len(targets.numbers)):
             so_far, weight = sums.no_pieces(zero), 0.0
-            at = np.int64(running.ctypes.data) + vector * running.strides[1] + band * slot
+            at: Any = np.int64(running.ctypes.data) + vector * running.strides[1] + band * slot
             for span in range(len(running)):
                 so_far = sums.joined(so_far, _load_sum(at + span * running.strides[0], running.strides[2], zero))
                 weight += own.complete[span, vector, band]
@@ -198,15 +198,15 @@ def specialised(dtype: np.dtype, n_bands: int) -> Callable[..., None]:
         """For each group in turn, make the sums of some spans. With `finishes`, go on to the means over all spans."""
         running, complete, step, zero = own.running, own.complete, rows.source_step, lanes.splat(0.0, width)
         room, apart = np.empty(LINE_BYTES * (TILE + 1) + 8 * TILE * running.shape[1], np.uint8), running.strides[2]
-        stage = (np.int64(room.ctypes.data) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
+        stage: Any = (np.int64(room.ctypes.data) + LINE_BYTES - 1) // LINE_BYTES * LINE_BYTES
         lines = stage + LINE_BYTES * TILE
         for group in range(first_group, end_group):
             first, n_vectors = rows.group_starts[group], rows.group_starts[group + 1] - rows.group_starts[group]
-            sources = np.int64(rows.sources.ctypes.data) + first * 8 * width
+            sources: Any = np.int64(rows.sources.ctypes.data) + first * 8 * width
             list_lines(lines, sources, n_vectors, step)
             for span in range(first_span, end_span):
-                span_sums = np.int64(running.ctypes.data) + span * running.strides[0]
-                span_weights = np.int64(complete.ctypes.data) + span * complete.strides[0]
+                span_sums: Any = np.int64(running.ctypes.data) + span * running.strides[0]
+                span_weights: Any = np.int64(complete.ctypes.data) + span * complete.strides[0]
                 for vector in range(n_vectors):
                     for band in range(complete.shape[2]):
                         _store_sum(span_sums + vector * running.strides[1] + band * slot, apart, sums.no_pieces(zero))

@@ -33,7 +33,7 @@ class Tuning(NamedTuple):
 
 # From sweeps on an H100. Teams of eight have no bank conflicts, but would write half sectors of a point-last array.
 _POINT_LAST = Tuning(threads=256, team=4, resident=2, tallness=0.8)
-_LEVEL_LAST = Tuning(threads=256, team=8, resident=2, tallness=0.9)
+_LEVEL_LAST = Tuning(threads=256, team=8, resident=2, tallness=0.7)
 # The driver keeps this much of a multiprocessor's shared memory for each block.
 _RESERVED_BYTES = 1 << 10
 _JOBS_WANTED = 3000

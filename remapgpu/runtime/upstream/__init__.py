@@ -1,4 +1,4 @@
-"""Everything that we use of other libraries that they don't promise to keep. Here, that of xarray and Dask.
+"""Everything that we use of other libraries that they don't promise to keep. Here, that of xarray, pandas and Dask.
 
 Each name here has a test in `tests/runtime/test_upstream.py`, which fails if a new release changes it.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.backends import BackendArray
 from xarray.conventions import encode_cf_variable, encode_dataset_coordinates
@@ -33,7 +34,7 @@ def numpy_values(variable: xr.Variable) -> np.ndarray | None:
 
 def is_chunked(variable: xr.Variable) -> bool:
     """True if the variable holds a Dask array. `variable.chunks` takes a hundred times as long to say so."""
-    return hasattr(variable._data, "dask")
+    return type(variable._data) is not np.ndarray and hasattr(variable._data, "dask")
 
 
 def is_as_opened(variable: xr.Variable) -> bool:
@@ -64,7 +65,11 @@ def new_variable(
 
 def copy_of_axis(index: PandasIndex, attrs: dict, encoding: dict) -> tuple[PandasIndex, xr.Variable]:
     """A copy of an index, and a variable for it. xarray's own way converts the labels three times over."""
-    labels = index.index.copy(deep=True)
+    labels = index.index
+    # pandas's own copy spends most of its time on checking the name.
+    labels = (
+        labels._simple_new(labels._data.copy(), labels.name) if type(labels) is pd.Index else labels.copy(deep=True)
+    )
     array = indexing.PandasIndexingAdapter.__new__(indexing.PandasIndexingAdapter)
     array.array, array._dtype = labels, index.coord_dtype
     variable = new_variable((index.dim,), array, attrs, encoding, xr.IndexVariable)

@@ -53,10 +53,20 @@ def blend_weights(reference: np.ndarray) -> np.ndarray:
     return np.kron(_ends(reference), _ends(reference))
 
 
+def blended(weights: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """`weights @ corners`, for (point, 4) and (element, 4, 3). In the result's memory, the elements come last.
+
+    That product would call BLAS once for each element, and each call takes a lock that all threads share. On 16 cores
+    they spent nine tenths of their time waiting for it.
+    """
+    by_corner = np.ascontiguousarray(corners.transpose(1, 2, 0))
+    return np.einsum("pc,cke->pke", weights, by_corner).transpose(2, 0, 1)
+
+
 def blend_corners(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The bilinear map at `reference` x `reference`: corners (element, 4, 3) give (element, j, i, 3)."""
-    points = blend_weights(reference) @ corners
-    return normalised(points).reshape(len(corners), len(reference), len(reference), 3)
+    points = np.ascontiguousarray(normalised(blended(blend_weights(reference), corners)))
+    return points.reshape(len(corners), len(reference), len(reference), 3)
 
 
 def cell_centres(cell_corners: np.ndarray) -> np.ndarray:
@@ -68,10 +78,10 @@ def cell_centres(cell_corners: np.ndarray) -> np.ndarray:
 def blend_jacobians(corners: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """The Jacobian of `blend_corners`, P . (dP/dxi cross dP/deta) / |P|^3, as (element, j, i)."""
     ends, slopes = _ends(reference), np.tile([-0.5, 0.5], (len(reference), 1))
-    point, sides = blend_weights(reference) @ corners, corners - corners[:, :1]
-    normal = np.cross(np.kron(ends, slopes) @ sides, np.kron(slopes, ends) @ sides)
+    point, sides = blended(blend_weights(reference), corners), corners - corners[:, :1]
+    normal = np.cross(blended(np.kron(ends, slopes), sides), blended(np.kron(slopes, ends), sides))
     jacobians = (point * normal).sum(axis=-1) / (point * point).sum(axis=-1) ** 1.5
-    return jacobians.reshape(len(corners), len(reference), len(reference))
+    return np.ascontiguousarray(jacobians).reshape(len(corners), len(reference), len(reference))
 
 
 @helper

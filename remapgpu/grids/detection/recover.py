@@ -87,7 +87,7 @@ def _corners(outer_nodes: np.ndarray, rule: Quadrature) -> np.ndarray:
             nodes = sphere.blend_corners(corners, rule.points[[0, -1]])
         last = nodes.shape[1] - 1
         error = outer_nodes - nodes[:, ::last, ::last].reshape(-1, 4, 3)
-        corners = sphere.normalised(corners + undo @ error)
+        corners = np.ascontiguousarray(sphere.normalised(corners + sphere.blended(undo, error)))
         if np.abs(error).max() < 1e-15:
             break
     return corners

@@ -31,7 +31,8 @@ def of(grid: Grid, elements: np.ndarray, dtype: np.dtype) -> Elements:
         node_areas, cell_areas = (each / each.sum(axis=1, keepdims=True) for each in (node_areas, cell_areas))
         means = parts * node_areas[:, None]
         means /= means.sum(axis=2, keepdims=True)
-        matrices[span], shares[span] = means + (node_areas[:, None] - cell_areas[:, None] @ means), cell_areas
+        lacking = node_areas - np.einsum("ec,ecn->en", cell_areas, means)
+        matrices[span], shares[span] = means + lacking[:, None], cell_areas
 
     threads.for_spans(weigh, len(elements), max(_VALUES_A_SPAN // size**2, 1))
     blend = line_blend(rule, rule.count)

@@ -99,18 +99,11 @@ def _needs_only_a_launch(recipe: Recipe, job: Job) -> bool:
     )
 
 
-def _launch_each(recipe: Recipe, jobs: Sequence[Job], min_valid: float) -> list[Array]:
-    work = [
-        (array, allocate(result_shape(recipe, array.shape, axis), array.dtype, array) if out is None else out, axis)
-        for array, axis, out in jobs
-    ]
-    _engine_for(recipe, "cuda")(recipe, work, min_valid)
-    return [result for _, result, _ in work]
-
-
 def _remap_each(recipe: Recipe, jobs: Sequence[Job], engine: Engine, min_valid: float) -> list[Array]:
     if engine == "cuda" and all(_needs_only_a_launch(recipe, job) for job in jobs):
-        return _launch_each(recipe, jobs, min_valid)
+        from remapgpu.engines.cuda import engine as cuda
+
+        return [cuda.launch(recipe, job, min_valid) for job in jobs]
     dtypes = [result_dtype(recipe, job.array.dtype) for job in jobs]
     for job, dtype in zip(jobs, dtypes, strict=True):
         _check(recipe, job, dtype)

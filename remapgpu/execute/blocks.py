@@ -43,7 +43,10 @@ class Block(NamedTuple):
 
     def shape(self) -> list[int]:
         """That of the values, once they are repeated along any axis that only an auxiliary array varies on."""
-        shape, fixed = list(self.values[0].shape), (self.steps.axis, *self.steps.whole_axes)
+        shape = list(self.values[0].shape)
+        if 1 not in shape:
+            return shape
+        fixed = self.steps.axis, *self.steps.whole_axes
         for array in (each for step in self.auxiliaries for each in step):
             for axis, length in enumerate(array.shape):
                 if shape[axis] == 1 and axis not in fixed:
@@ -78,6 +81,10 @@ def _run_stacked(recipe: Recipe, blocks: list[Block], engine: Engine, min_valid:
 
     A land file has hundreds. One at a time, two threads spent longer on handing over the GIL than on the arithmetic.
     """
+    if not any(block.steps.after for block in blocks):
+        ready = [_ready(recipe, block) for block in blocks]
+        _run_in_steps(recipe, ready, engine, min_valid)
+        return [block.outs for block in ready]
     alike: dict[Hashable, list[int]] = {}
     for n, block in enumerate(blocks):
         alike.setdefault(_stacking_key(recipe, block) or n, []).append(n)
@@ -114,9 +121,10 @@ def _stacked(blocks: list[Block]) -> Block:
 def _ready(recipe: Recipe, block: Block) -> Block:
     """The block with its values at their full shape, and with somewhere for its results to go."""
     shape, first = tuple(block.shape()), block.values[0]
-    values = tuple(each if each.shape == shape else module_of(each).broadcast_to(each, shape) for each in block.values)
-    outs = block.outs or tuple(dispatch.allocate(block.result_shape(recipe), dtype, first) for dtype in block.dtypes)
-    return block._replace(values=values, outs=outs)
+    values = [each if each.shape == shape else module_of(each).broadcast_to(each, shape) for each in block.values]
+    result_shape = block.result_shape(recipe)
+    outs = block.outs or [dispatch.allocate(result_shape, dtype, first) for dtype in block.dtypes]
+    return Block(block.steps, tuple(values), block.auxiliaries, block.dtypes, tuple(outs))
 
 
 class _Scratch:

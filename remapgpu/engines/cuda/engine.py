@@ -6,10 +6,11 @@ from typing import Any
 
 import cupy
 
-from remapgpu.engines.arrays import copy_into, is_on_device
+from remapgpu.engines.arrays import Array, copy_into, is_on_device
 from remapgpu.engines.cuda import arena, pipeline
 from remapgpu.engines.cuda.pipeline import Work
 from remapgpu.engines.cuda.plan import plan
+from remapgpu.engines.jobs import Job
 from remapgpu.engines.pairs import Pair
 from remapgpu.errors import TooLargeError
 from remapgpu.weights.recipe import Recipe
@@ -28,6 +29,18 @@ def apply(recipe: Recipe, work: Sequence[Work], min_valid: float) -> None:
         _through_device(recipe, on_host, min_valid)
 
 
+def launch(recipe: Recipe, job: Job, min_valid: float) -> Array:
+    """Queue a job whose arrays are on the device, in C order and of a kernel's type. Gives its result."""
+    source, axis, result = job
+    before, after = source.shape[:axis], source.shape[axis + 1 :]
+    with source.device:  # type: ignore[attr-defined]
+        if result is None:
+            result = cupy.empty((*before, *recipe.target.shape, *after), source.dtype)
+        levels = math.prod(after)
+        plan(recipe, source.dtype, levels).launch(source, result, math.prod(before) * levels, levels, min_valid)
+    return result
+
+
 def apply_to_pair(recipe: Recipe, pair: Pair, min_valid: float) -> None:
     """The pair is on the current device, and its outs have their target's axes as one."""
     sources = [cupy.ascontiguousarray(each) for each in pair.arrays]
@@ -43,8 +56,7 @@ def _on_device(recipe: Recipe, source: Any, result: Any, axis: int, min_valid: f
     source = cupy.ascontiguousarray(source) if is_on_device(source) else pipeline.upload(source)
     in_place = is_on_device(result) and result.flags.c_contiguous
     written = result if in_place else cupy.empty(result.shape, result.dtype)
-    levels = math.prod(source.shape[axis + 1 :])
-    plan(recipe, source.dtype, levels).launch(source, written, source.size // recipe.n_source, levels, min_valid)
+    launch(recipe, Job(source, axis, written), min_valid)
     if not is_on_device(result):
         pipeline.download(written, result)
     elif not in_place:

@@ -133,10 +133,10 @@ def specialised(variant: Variant) -> Kernel:
         term_starts: Any, heads: Any, group_slots: Any, weights: Any,
         places: Any, responses: Any, starts: Any, counts: Any, response_starts: Any,
         element_starts: Any, numbers: Any, first_cells: Any, nodes: Any, matrices: Any, shares: Any, windows: Any,
-        blend: Any, tile_slots: Any, side: int, most_slots: int, n_tiles: int, n_source: int, n_target: int,
-        n_rows: int, levels: int, rows_a_job: int, n_jobs: int, least_share: Any,
+        blend: Any, tile_slots: Any, tile_numbers: Any, side: int, most_slots: int, n_tiles: int, n_source: int,
+        n_target: int, n_rows: int, levels: int, rows_a_job: int, n_jobs: int, least_share: Any,
     ) -> None:  # fmt: skip
-        """A job is a tile and a slab of rows."""
+        """A job is a slab of rows, and one of the tiles in `tile_numbers`."""
         given = Side(source, second_source, forward, n_source, levels)
         wanted = Side(result, second_result, backward, n_target, levels)
         elements = TileElements(element_starts, numbers, first_cells, nodes, matrices, shares, windows, blend)
@@ -153,7 +153,8 @@ def specialised(variant: Variant) -> Kernel:
             slots.write(memory, VOID_SLOT, quads.splat(nan))
 
         while job < n_jobs:
-            slab, tile = divmod(uint32(job), uint32(n_tiles))
+            slab, nth = divmod(uint32(job), uint32(n_tiles))
+            tile = uint32(tile_numbers[nth])
             row, end_row, part = int32(slab * rows_a_job), int32(min((slab + 1) * rows_a_job, n_rows)), int32(0)
             columns = Columns(
                 sources, advanced(source_starts[tile], team_number), advanced(source_starts[tile + 1], -1)
@@ -214,6 +215,6 @@ def specialised(variant: Variant) -> Kernel:
         "*int64", "*int32", "*int32", values,
         "*int32", values, "*int64", "*int64", "*int64",
         "*int64", "*int32", "*uint32", "*uint32", values, values, "*int32", values,
-        "*int64", *["int32"] * 9, variant.dtype,
+        "*int64", "*int32", *["int32"] * 9, variant.dtype,
     ]  # fmt: skip
     return _LargeKernel(remap, parameters, threads, variant, variant.resident)

@@ -42,15 +42,22 @@ _SPILLED_BYTES = 256 << 20
 _MOST_SPILLING_BLOCKS = 512
 
 
+class _Launch(NamedTuple):
+    """Some of the tiles. A few, such as those on the poles of a lat-lon source, need far more room than the others."""
+
+    tile_numbers: Any
+    most_slots: int
+    shared_bytes: int
+    """0 for tiles that no block has room for, which stay in global memory."""
+
+
 @dataclass(frozen=True)
 class Plan:
     arrays: tuple[Any, ...]
     """The tiles, in the order in which the kernel takes them."""
     variant: Variant
     side: int
-    most_slots: int
-    shared_bytes: int
-    n_tiles: int
+    launches: tuple[_Launch, ...]
     n_source: int
     n_target: int
 
@@ -77,24 +84,26 @@ class Plan:
         if variant.fits:
             ranges = cuda_ranges.of_rows(sources, variant.dtype, self.n_source, n_rows, levels)
 
-        # Few jobs copy the weights few times, and many keep every multiprocessor busy to the end.
-        passes = math.ceil(n_rows / variant.rows_a_pass)
-        n_slabs = max(math.ceil(_JOBS_WANTED / self.n_tiles), math.ceil(passes / _MOST_PASSES))
-        rows_a_job = math.ceil(passes / n_slabs) * variant.rows_a_pass
-        blocks = n_jobs = self.n_tiles * math.ceil(n_rows / rows_a_job)
-        spilled = ranges
-        if variant.spills:
-            slot_bytes = self.most_slots * variant.team * QUAD_BYTES
-            blocks = min(n_jobs, _MOST_SPILLING_BLOCKS, math.ceil(_SPILLED_BYTES / slot_bytes))
-            spilled = cupy.empty(blocks * self.most_slots * variant.rows_a_pass, variant.dtype)
-
         is_aligned = levels % variant.quad == 0 and not any(each.data.ptr % QUAD_BYTES for each in sources + results)
         second_side = (sources[1], results[1]) if variant.is_pair else (ranges, ranges)
-        arrays = sources[0], results[0], *second_side, *mixing, ranges, spilled, *self.arrays
-        sizes = self.side, self.most_slots, self.n_tiles, self.n_source, self.n_target
-        work = n_rows, levels, rows_a_job, n_jobs, ops.least_valid_share(min_valid)
-        kernel = specialised(variant._replace(is_aligned=is_aligned))
-        kernel.launch(blocks, *arrays, *sizes, *work, shared_bytes=self.shared_bytes)
+        passes = math.ceil(n_rows / variant.rows_a_pass)
+        for tile_numbers, most_slots, shared_bytes in self.launches:
+            # Few jobs copy the weights few times, and many keep every multiprocessor busy to the end.
+            n_tiles = len(tile_numbers)
+            n_slabs = max(math.ceil(_JOBS_WANTED / n_tiles), math.ceil(passes / _MOST_PASSES))
+            rows_a_job = math.ceil(passes / n_slabs) * variant.rows_a_pass
+            blocks = n_jobs = n_tiles * math.ceil(n_rows / rows_a_job)
+            spilled = ranges
+            if not shared_bytes:
+                slot_bytes = most_slots * variant.team * QUAD_BYTES
+                blocks = min(n_jobs, _MOST_SPILLING_BLOCKS, math.ceil(_SPILLED_BYTES / slot_bytes))
+                spilled = cupy.empty(blocks * most_slots * variant.rows_a_pass, variant.dtype)
+
+            arrays = sources[0], results[0], *second_side, *mixing, ranges, spilled, *self.arrays, tile_numbers
+            sizes = self.side, most_slots, n_tiles, self.n_source, self.n_target
+            work = n_rows, levels, rows_a_job, n_jobs, ops.least_valid_share(min_valid)
+            kernel = specialised(variant._replace(is_aligned=is_aligned, spills=not shared_bytes))
+            kernel.launch(blocks, *arrays, *sizes, *work, shared_bytes=shared_bytes)
 
 
 def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
@@ -119,23 +128,32 @@ def build(weights: Weights, point_last: bool, is_pair: bool) -> Plan:
     # In a point-last array a warp's targets must be neighbours, unless that many would overfill a tile.
     run = 8 if point_last and tiles.is_gridded(weights, 8) and len(weights.values) < 8 * weights.n_target else 1
     cut = _cut(weights, variant, tuning, budget, run)
-    if run > 1 and _shared_bytes(cut, variant) > budget:
+    if run > 1 and _shared_bytes(cut, variant).max() > budget:
         cut = _cut(weights, variant, tuning, budget, run=1)
-    shared_bytes = _shared_bytes(cut, variant)
 
     laid_out = cut.tiles
     on_host = [laid_out.source_starts, laid_out.sources, laid_out.group_starts, _term_starts(cut), *_groups(cut)]
     on_host += [*cut.quadratics, *cut.starts, *cut.elements, cut.n_slots]
     return Plan(
         arrays=kept_on_device(on_host),
-        variant=variant._replace(spills=shared_bytes > most),
+        variant=variant,
         side=cut.side,
-        most_slots=int(cut.n_slots.max()),
-        shared_bytes=0 if shared_bytes > most else shared_bytes,
-        n_tiles=len(cut.n_slots),
+        launches=_launches(cut, variant, budget, most),
         n_source=weights.n_source,
         n_target=weights.n_target,
     )
+
+
+def _launches(cut: SmoothTiles, variant: Variant, budget: int, most: int) -> tuple[_Launch, ...]:
+    """Up to three: of the tiles within the budget, of those that need a whole multiprocessor, and of any larger."""
+    needs, launches = _shared_bytes(cut, variant), []
+    kinds = np.searchsorted([budget, most], needs)
+    for kind in np.unique(kinds):
+        numbers = np.flatnonzero(kinds == kind).astype(np.int32)
+        need = int(needs[numbers].max())
+        (on_device,) = kept_on_device([numbers])
+        launches.append(_Launch(on_device, int(cut.n_slots[numbers].max()), need if need <= most else 0))
+    return tuple(launches)
 
 
 def _with_flat_cells(weights: Weights) -> Weights:
@@ -164,11 +182,12 @@ class _Bytes(NamedTuple):
         return cls(target=16, term=4 + size, quadratic=4 * N_PLACES, probe=size * N_TERMS)
 
 
-def _shared_bytes(cut: SmoothTiles, variant: Variant) -> int:
+def _shared_bytes(cut: SmoothTiles, variant: Variant) -> np.ndarray:
+    """What each tile needs."""
     each = _Bytes.of(variant)
     weights = each.target * np.diff(cut.tiles.group_starts) + each.term * np.diff(_term_starts(cut))
     weights += each.quadratic * np.diff(cut.starts.numbers) + each.probe * np.diff(cut.starts.responses) // N_TERMS
-    return int((cut.n_slots * variant.team * QUAD_BYTES + weights).max())
+    return cut.n_slots * variant.team * QUAD_BYTES + weights
 
 
 def _cut(weights: Weights, variant: Variant, tuning: Tuning, budget: int, run: int) -> SmoothTiles:

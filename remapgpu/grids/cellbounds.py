@@ -1,5 +1,7 @@
 """The bounds of cells along a latitude or a longitude axis, in degrees, as arrays of (cell, 2)."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from remapgpu.errors import RemapError
@@ -76,18 +78,25 @@ def check_inside(centres: np.ndarray, bounds: np.ndarray | None, name: str) -> N
         )
 
 
-def are_sections(lat_bounds: np.ndarray | None, lon_bounds: np.ndarray | None, are_bare: tuple[bool, bool]) -> bool:
-    """True if one of the axes that came without bounds has a few values that are far apart."""
+class Sections(NamedTuple):
+    """For each axis, True if it came without bounds, and its few values are too far apart to be meant as cells."""
+
+    lat: bool = False
+    lon: bool = False
+
+
+def are_sections(lat_bounds: np.ndarray | None, lon_bounds: np.ndarray | None, are_bare: tuple[bool, bool]) -> Sections:
+    """Which of the axes that came without bounds have a few values that are far apart."""
     if lat_bounds is None or lon_bounds is None:
-        return False
+        return Sections()
     heights, widths = np.ptp(lat_bounds, axis=1), np.ptp(lon_bounds, axis=1)
     fills_globe = heights.sum() > 180 - 1e-3 and widths.sum() > 360 - 1e-3
     is_squarish = 0.5 <= heights.max() / widths.max() <= 2
     if fills_globe and is_squarish and len(heights) >= 4 and len(widths) >= 6:
-        return False
+        return Sections()
+    verdicts = []
     for is_bare, own, other in zip(are_bare, (heights, widths), (widths, heights), strict=True):
         is_far_apart = own.max() > _WIDEST_CELL or own.max() >= max(_WIDEST_CELL / 2, _MOST_OBLONG * other.max())
         are_strips = own.max() >= max(_WIDEST_CELL, _MOST_OBLONG * other.max())
-        if is_bare and ((len(own) <= FEW_VALUES and is_far_apart) or are_strips):
-            return True
-    return False
+        verdicts.append(bool(is_bare and ((len(own) <= FEW_VALUES and is_far_apart) or are_strips)))
+    return Sections(*verdicts)

@@ -1,7 +1,7 @@
 """Where results are wanted: the cells of a rectilinear grid, or loose points."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -53,8 +53,7 @@ class Rectilinear:
     lon: np.ndarray
     lat_bounds: np.ndarray | None
     lon_bounds: np.ndarray | None
-    looks_like_sections: bool = False
-    """True if an axis came without bounds, and its few values are too far apart to be meant as cells."""
+    sections: cellbounds.Sections = field(default_factory=cellbounds.Sections)
     on_sphere = True
 
     @property

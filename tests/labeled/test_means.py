@@ -178,6 +178,42 @@ def test_latitudes_that_are_far_apart_are_circles():
     np.testing.assert_allclose(data.remap.zonal_mean(lat=45)["f"], [2025], atol=6)
 
 
+@pytest.mark.parametrize(("height", "width"), [(2, 30), (4, 20), (30, 5), (60, 60)])
+def test_a_lat_lon_grid_keeps_its_rows_however_oblong_its_cells(height, width):
+    grid = xr.Dataset(coords={"lat": np.arange(height / 2 - 90, 90, height), "lon": np.arange(0.0, 360, width)})
+    data = grid.assign(T=300 - 60 * np.sin(np.radians(grid.lat)) ** 2 + 0 * grid.lon)
+    zonal = data.remap.zonal_mean()
+    np.testing.assert_allclose(zonal["T"], data["T"][:, 0], rtol=1e-14)
+    np.testing.assert_allclose(np.diff(zonal["lat_bnds"]), height)
+
+
+def test_far_apart_longitudes_have_no_say_in_the_bands():
+    grid = xr.Dataset(coords={"lat": np.arange(-89.0, 90, 2), "lon": np.arange(0.0, 360, 30)})
+    model = on_grid(cube(8), f=("ncol", noise(cube(8).size)))
+    np.testing.assert_allclose(model.remap.zonal_mean(grid)["f"], model.remap.zonal_mean(2)["f"], atol=1e-13)
+    circle = grid.assign(f=grid.lat**2 + 0 * grid.lon).remap.zonal_mean(lat=[45.0])
+    assert circle["f"] == pytest.approx(45**2) and circle["lat_bnds"].values.tolist() == [[44, 46]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: data.remap.global_mean(),
+        lambda data: data.remap.zonal_mean(),
+        lambda data: data.remap.to_grid(10, method="conservative"),
+        lambda data: data.remap.to_grid("ne4pg2", method="conservative"),
+        lambda data: data.remap.to_grid(4, method="conservative_smooth"),
+        lambda data: data.remap.to_grid(4, method="bilinear"),
+        lambda data: data.remap.to_grid(2, method="nearest"),
+    ],
+)
+def test_a_repeated_longitude_is_never_read(call):
+    axes = {"lat": np.arange(-87.5, 90, 5), "lon": np.arange(0.0, 360, 5)}
+    data = xr.Dataset({"f": (("lat", "lon"), noise(36, 72))}, axes)
+    with_empty_copy = data.reindex(lon=np.arange(0.0, 361, 5))
+    np.testing.assert_allclose(call(with_empty_copy)["f"], call(data)["f"], atol=1e-13)
+
+
 def test_a_mask_is_averaged_and_categories_are_not():
     is_north = CELLS.coordinates()[0] > 0
     data = on_grid(CELLS, mask=("ncol", is_north), kind=("ncol", is_north.astype("i1"), {"flag_values": [0, 1]}))

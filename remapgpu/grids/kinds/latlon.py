@@ -9,7 +9,6 @@ import numpy as np
 from remapgpu.errors import GridError, RemapError
 from remapgpu.grids import targets
 from remapgpu.grids.kinds import gaussian
-from remapgpu.grids.protocols import cell_areas
 from remapgpu.grids.targets import Rectilinear
 from remapgpu.runtime import cache
 
@@ -93,8 +92,17 @@ class LatLon:
     def positions(self) -> np.ndarray:
         return self.cells.positions()
 
+    @cached_property
+    def first_copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows from south to north and the columns east from 0E. Of any that is repeated, only the first counts."""
+        meridians = np.round(self.cells.lon / SAME_EDGE) % round(360 / SAME_EDGE)
+        return np.unique(self.cells.lat, return_index=True)[1], np.unique(meridians, return_index=True)[1]
+
     def areas(self) -> np.ndarray:
-        return cell_areas(self.cells)
+        rows, columns = self.first_copies
+        heights, widths = np.zeros(self.shape[0]), np.zeros(self.shape[1])
+        heights[rows], widths[columns] = self.cells.latitude_weights()[rows], np.ptp(self.bounds[1], axis=1)[columns]
+        return np.outer(heights, np.radians(widths)).ravel()
 
     def __repr__(self) -> str:
         return f"<Lat-lon grid of {self.shape[0]} x {self.shape[1]}, {'global' if self.covers_globe else 'regional'}>"

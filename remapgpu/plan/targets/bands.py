@@ -80,7 +80,7 @@ def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **ot
     if grid is None and lat is None and isinstance(source, LatLon):
         grid, own_name = source, horizontal.dims[0]
     lon = None if lat is None else np.arange(0.0, 360, 10)
-    like = choice.grid_target(source, grid, lat=lat, lon=lon).without_doubtful_cells()
+    like = choice.grid_target(source, grid, lat=lat, lon=lon)
     if not isinstance(rows := like.target, Rectilinear):
         raise RemapError("A zonal mean takes its bands from a lat-lon grid. Pass degrees, such as 2, or lat=.")
     if grid is not None and grid is not source and _leaves_out_longitudes(rows, source):
@@ -89,9 +89,10 @@ def zonal_target(horizontal: Horizontal, grid: Any = None, lat: Any = None, **ot
             "Pass its latitudes as lat= and, for the mean over a sector, mask the data first."
         )
     bounds = rows.lat_bounds
-    if bounds is None:
+    if bounds is None or (rows.sections.lat and grid is not source):
         # Latitudes that are far apart, or alone, mean those circles and not the wide bands between them.
-        bounds = np.clip(rows.lat[:, None] + [-source.spacing / 2, source.spacing / 2], -90, 90)
+        height = source.cells.cell_size[0] if isinstance(source, LatLon) else source.spacing
+        bounds = np.clip(rows.lat[:, None] + [-height / 2, height / 2], -90, 90)
     label = next(iter(like.labels))
     dim, stated = own_name or like.dims[0], like.labels[label]
     coordinate = xr.Variable(dim, rows.lat, stated.attrs, stated.encoding)

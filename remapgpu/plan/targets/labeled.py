@@ -59,7 +59,7 @@ class LabeledTarget:
 
     def without_doubtful_cells(self) -> "LabeledTarget":
         """This target or, if it is only a few far-apart latitudes or longitudes, the same positions as points."""
-        if isinstance(self.target, Rectilinear) and self.target.looks_like_sections:
+        if isinstance(self.target, Rectilinear) and any(self.target.sections):
             return replace(self, target=Rectilinear(self.target.lat, self.target.lon, None, None))
         return self
 

@@ -45,8 +45,13 @@ def product(rows: Any, columns: Any) -> Any:
 
 
 def _shares(runs: Any) -> Any:
-    """(box, cell) along one axis. Where cells overlap, as a repeated longitude does, they share the box equally."""
-    by_box = runs.T.tocsr()
+    """(box, cell) along one axis. A cell that repeats an earlier one gets no box, and any that overlap share them."""
+    # The count of a run's boxes, their sum and the sum of their squares tell it from any other, even if it wraps round.
+    extents = runs @ (np.arange(runs.shape[1])[:, None] ** np.arange(3))
+    is_first = np.zeros(runs.shape[0])
+    is_first[np.unique(extents, axis=0, return_index=True)[1]] = 1
+    by_box = runs.multiply(is_first[:, None]).T.tocsr()
+    by_box.eliminate_zeros()
     counts = np.diff(by_box.indptr)
     by_box.data = by_box.data / np.repeat(counts, counts)
     return by_box

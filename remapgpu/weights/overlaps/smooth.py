@@ -141,9 +141,8 @@ def _moments(
 def _in_order(source: LatLon) -> tuple[LatLon, np.ndarray]:
     """The source with ascending axes and no repeats, and where each of those cells is stored."""
     (lat_bounds, lon_bounds), own = source.bounds, source.cells.lon
-    lat, rows = np.unique(source.cells.lat, return_index=True)
-    columns = np.unique(np.round(own / SAME_EDGE) % round(360 / SAME_EDGE), return_index=True)[1]
-    ordered = Rectilinear(lat, own[columns], lat_bounds[rows], lon_bounds[columns])
+    rows, columns = source.first_copies
+    ordered = Rectilinear(source.cells.lat[rows], own[columns], lat_bounds[rows], lon_bounds[columns])
     return replace(source, cells=ordered), (rows[:, None] * len(own) + columns).ravel().astype(np.int32)
 
 

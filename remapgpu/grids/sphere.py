@@ -57,7 +57,7 @@ def blended(weights: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """`weights @ corners`, for (point, 4) and (element, 4, 3). In the result's memory, the elements come last.
 
     That product would call BLAS once for each element, and each call takes a lock that all threads share. On 16 cores
-    they spent nine tenths of their time waiting for it.
+    they spent most of their time waiting for it.
     """
     by_corner = np.ascontiguousarray(corners.transpose(1, 2, 0))
     return np.einsum("pc,cke->pke", weights, by_corner).transpose(2, 0, 1)

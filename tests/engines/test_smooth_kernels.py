@@ -10,6 +10,8 @@ from remapgpu.engines import dispatch
 from remapgpu.engines.arrays import to_host
 from remapgpu.engines.smooth.cpu import row_ranges
 from remapgpu.grids import CubedSphere, Grid, targets
+from remapgpu.grids.kinds.latlon import LatLon
+from remapgpu.grids.kinds.native import NativeTarget
 from remapgpu.grids.quadrature import Quadrature
 from remapgpu.weights.methods import CONSERVATIVE, CONSERVATIVE_SMOOTH
 from remapgpu.weights.recipe import Recipe
@@ -139,6 +141,15 @@ def test_the_cpu_finds_the_range_of_each_row(view, n_columns):
     counts = np.isfinite(rows) & ~is_hole(rows)
     np.testing.assert_array_equal(low, rows.min(axis=1, initial=np.inf, where=counts))
     np.testing.assert_array_equal(high, rows.max(axis=1, initial=-np.inf, where=counts))
+
+
+@pytest.mark.gpu
+def test_the_poles_of_a_lat_lon_source_on_a_gpu():
+    """These tiles are of all three sizes: usual ones, those that fill a multiprocessor, and those that overfill it."""
+    source = LatLon.from_axes(np.arange(-89.0, 90, 2), np.arange(2160) / 6)
+    recipe = Recipe(source, NativeTarget.of(Grid.from_name("ne20pg2")), CONSERVATIVE_SMOOTH)
+    job = dispatch.Job(noise(19, source.size, dtype="f4"), 1)
+    np.testing.assert_allclose(*(dispatch.remap(recipe, [job], each, 0.5)[0] for each in ("cuda", "cpu")), atol=1e-5)
 
 
 # Between them these take every branch of the CUDA kernel. The pair's targets overfill simulated shared memory.

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from remapgpu.engines.reduction import cuda_plan, pieces
-from remapgpu.engines.reduction.cuda_kernels import RUN, Variant
+from remapgpu.engines.reduction.cuda_kernels import Variant
+from remapgpu.engines.reduction.pieces import RUN
 from remapgpu.runtime.runs import Runs
 from remapgpu.weights.model import Operation, Weights
 from remapgpu.weights.recipe import Recipe
@@ -25,7 +26,7 @@ _WIDE, _TOO_WIDE = 32, 256
 
 def of_bands(recipe: Recipe, dtype: np.dtype, point_last: bool) -> cuda_plan.Plan:
     """Zonal and global means are summed in double precision throughout, and so rounded only once."""
-    cut, targets = pieces.of_bands(recipe, cuda_plan.CUTTING)
+    cut, targets = pieces.of_bands(recipe)
     variant = Variant(dtype.name, "float64", point_last, is_pair=False, has_short_run=recipe.n_source < RUN)
     return cuda_plan.build((recipe.n_target, recipe.n_source), cut, targets, variant, clips=True)
 
@@ -40,13 +41,13 @@ def split(weights: Weights, point_last: bool, is_pair: bool) -> tuple[Weights | 
     variant = Variant(dtype, dtype, point_last, is_pair, has_short_run=weights.n_source < RUN)
     shape, clips = (weights.n_target, weights.n_source), weights.operation != Operation.SUM
     if coarsens:
-        cut, targets = pieces.cut(weights, cuda_plan.CUTTING)
+        cut, targets = pieces.cut(weights)
         if _is_compact(cut, len(weights.values)):
             return None, cuda_plan.build(shape, cut, targets, variant, clips)
     if widths.max() <= _TOO_WIDE:
         return weights, None
     chosen = np.flatnonzero(widths[weights.stencil] > _WIDE)
-    wide = cuda_plan.build(shape, *pieces.cut(weights, cuda_plan.CUTTING, chosen), variant, clips)
+    wide = cuda_plan.build(shape, *pieces.cut(weights, chosen), variant, clips)
     return None if len(chosen) == weights.n_target else _without_wide_stencils(weights), wide
 
 

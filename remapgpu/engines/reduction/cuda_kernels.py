@@ -20,7 +20,7 @@ from remapgpu.engines.cuda.compiler import Kernel, cuda
 from remapgpu.engines.cuda.variant import QUAD_BYTES
 from remapgpu.engines.pairs import mixed
 from remapgpu.engines.reduction import sums
-from remapgpu.engines.reduction.pieces import TILE
+from remapgpu.engines.reduction.pieces import RUN, TILE
 from remapgpu.engines.smooth import quads, slots
 from remapgpu.engines.smooth.quads import DeviceSlots, Window
 from remapgpu.runtime.jit import helper
@@ -28,7 +28,6 @@ from remapgpu.runtime.jit import helper
 THREADS = TILE
 TEAM = 8
 TEAMS = THREADS // TEAM
-RUN = 32
 MOST_TERMS, MOST_PIECES = 5 * THREADS, 2 * TEAMS
 """With these, a block's shared memory is no more than every device gives without being asked."""
 _PIECES_IN_FLIGHT = 4

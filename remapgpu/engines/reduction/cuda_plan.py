@@ -12,12 +12,10 @@ from remapgpu.engines.arrays import Array
 from remapgpu.engines.cuda.arena import kept_on_device
 from remapgpu.engines.pairs import Pair
 from remapgpu.engines.reduction import cuda_kernels
-from remapgpu.engines.reduction.cuda_kernels import MOST_PIECES, MOST_TERMS, RUN, TEAMS, THREADS, Variant
-from remapgpu.engines.reduction.pieces import Cutting, Pieces, Targets
+from remapgpu.engines.reduction.cuda_kernels import MOST_PIECES, MOST_TERMS, TEAMS, THREADS, Variant
+from remapgpu.engines.reduction.pieces import TERMS_A_PIECE, Pieces, Targets
 from remapgpu.engines.reduction.sums import PARTS
 from remapgpu.runtime.threads import spans
-
-CUTTING = Cutting(run=RUN, terms_a_piece=64)
 
 _BLOCKS_WANTED = 4000
 _MOST_PASSES = 16
@@ -112,6 +110,6 @@ def _in_shared_memory(pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
     tile_firsts = np.repeat(pieces.piece_starts[:-1], counts)
     ranks = np.arange(len(tile_firsts)) - tile_firsts
     terms_before = pieces.term_starts[:-1] - pieces.term_starts[tile_firsts]
-    shares = terms_before // (MOST_TERMS - CUTTING.terms_a_piece)
+    shares = terms_before // (MOST_TERMS - TERMS_A_PIECE)
     firsts = np.flatnonzero((ranks % MOST_PIECES == 0) | (np.diff(shares, prepend=0) != 0))
     return np.repeat(pieces.runs, counts, axis=0)[firsts], np.append(firsts, len(ranks))

@@ -1,4 +1,4 @@
-"""Non-negative weights, sorted by the tile of source columns that they apply to."""
+"""Non-negative weights, sorted by the tile of source columns that they apply to, as the GPU takes them."""
 
 from typing import Any, NamedTuple
 
@@ -14,14 +14,9 @@ TILE = 256
 """The columns in a tile. A place among them fits in a byte."""
 BUNDLE = 4
 """Terms are taken this many at a time, so that their loads overlap."""
-
-
-class Cutting(NamedTuple):
-    """What an engine asks of the pieces."""
-
-    run: int
-    """A tile is made of runs of this many neighbouring columns."""
-    terms_a_piece: int
+RUN = 32
+"""A tile is made of runs of this many neighbouring columns, which a warp loads at once."""
+TERMS_A_PIECE = 64
 
 
 class Pieces(NamedTuple):
@@ -58,7 +53,7 @@ def suits(weights: Weights) -> bool:
     return is_plain and bool(weights.values.min() >= -ops.NEGLIGIBLE)
 
 
-def cut(weights: Weights, cutting: Cutting, chosen: np.ndarray | None = None) -> tuple[Pieces, Targets]:
+def cut(weights: Weights, chosen: np.ndarray | None = None) -> tuple[Pieces, Targets]:
     """The pieces of all the targets, or of those whose numbers are `chosen`."""
     from scipy.sparse import csr_array
 
@@ -73,48 +68,47 @@ def cut(weights: Weights, cutting: Cutting, chosen: np.ndarray | None = None) ->
     values[(columns == ABSENT) | (values < 0)] = 0
     matrix = csr_array((values, np.maximum(columns, 0), starts), (len(numbers), weights.n_source))
     matrix.eliminate_zeros()
-    runs, positions = _tiles(matrix.indices, cutting.run, weights.n_source)
+    runs, positions = _tiles(matrix.indices, weights.n_source)
     matrix = csr_array((matrix.data, positions, matrix.indptr), (len(numbers), len(runs) * TILE))
     matrix.sum_duplicates()
-    return _pieces(matrix, runs, cutting.terms_a_piece), targets
+    return _pieces(matrix, runs), targets
 
 
-def of_bands(recipe: Recipe, cutting: Cutting) -> tuple[Pieces, Targets]:
+def of_bands(recipe: Recipe) -> tuple[Pieces, Targets]:
     """For a zonal or a global mean, whose weights would add up to 1 if the source covered the whole band."""
     weights = recipe.build(np.dtype("f8"))
-    pieces, targets = cut(weights, cutting)
+    pieces, targets = cut(weights)
     covered = np.bincount(pieces.owners, pieces.piece_weights, weights.n_target)
     return pieces, Targets(targets.numbers, *bands.uncovered_shares(weights, covered))
 
 
-def _tiles(columns: np.ndarray, run: int, n_source: int) -> tuple[np.ndarray, np.ndarray]:
+def _tiles(columns: np.ndarray, n_source: int) -> tuple[np.ndarray, np.ndarray]:
     """The runs of each tile, and the position of each of the terms' columns among those of all the tiles.
 
     Runs are taken in the order in which the targets first use them, so that a tile has a few long pieces.
     """
     if not len(columns):
-        return np.zeros((1, TILE // run), np.int32), columns
-    run_of_term, last_run = columns // run, max(n_source - run, 0)
-    place_in_run = columns - np.minimum(run_of_term * run, last_run)
+        return np.zeros((1, TILE // RUN), np.int32), columns
+    run_of_term, last_run = columns // RUN, max(n_source - RUN, 0)
+    place_in_run = columns - np.minimum(run_of_term * RUN, last_run)
     first_uses = np.full(run_of_term.max() + 1, len(columns))
     np.minimum.at(first_uses, run_of_term, np.arange(len(columns)))
     used = np.flatnonzero(first_uses < len(columns))
-    if run < TILE:
-        used = used[np.argsort(first_uses[used])]
+    used = used[np.argsort(first_uses[used])]
     ranks = np.empty(len(first_uses), columns.dtype)
     ranks[used] = np.arange(len(used))
-    runs = np.pad(np.minimum(used * run, last_run), (0, -len(used) % (TILE // run)), mode="edge")
-    return runs.reshape(-1, TILE // run).astype(np.int32), ranks[run_of_term] * run + place_in_run
+    runs = np.pad(np.minimum(used * RUN, last_run), (0, -len(used) % (TILE // RUN)), mode="edge")
+    return runs.reshape(-1, TILE // RUN).astype(np.int32), ranks[run_of_term] * RUN + place_in_run
 
 
-def _pieces(matrix: Any, runs: np.ndarray, terms_a_piece: int) -> Pieces:
+def _pieces(matrix: Any, runs: np.ndarray) -> Pieces:
     """`matrix` is in the order of targets and then of positions, so the terms of a (target, tile) are together."""
     tile_of_term = matrix.indices // TILE
     begins = np.diff(tile_of_term, prepend=-1) != 0
     begins[matrix.indptr[:-1][np.diff(matrix.indptr) > 0]] = True
     part_starts = np.append(np.flatnonzero(begins), len(begins))
-    counts = -(-np.diff(part_starts) // terms_a_piece)
-    firsts = np.repeat(part_starts[:-1], counts) + terms_a_piece * Runs(np.zeros_like(counts), counts).indices()
+    counts = -(-np.diff(part_starts) // TERMS_A_PIECE)
+    firsts = np.repeat(part_starts[:-1], counts) + TERMS_A_PIECE * Runs(np.zeros_like(counts), counts).indices()
     starts = np.append(firsts, len(begins))
     lengths, piece_weights = np.diff(starts), np.add.reduceat(matrix.data, firsts)
     places, values = heaviest_first(starts, (matrix.indices % TILE).astype(np.uint8), matrix.data)

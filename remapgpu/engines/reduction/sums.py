@@ -1,6 +1,7 @@
 """From a tile's columns to the means over its pieces, and from those to the targets' means.
 
-A value is a vector of rows, on either engine, so nothing branches on a single row.
+A value is a vector of rows, so nothing branches on a single row. The running sums serve both engines, and the means of
+pieces the GPU.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ PARTS = 5
 
 
 class Terms(NamedTuple):
-    """The two arrays of `Pieces` that have these names, in the form that the engine's `slots.four` reads."""
+    """The two arrays of `Pieces` that have these names, in the form that `slots.four` reads."""
 
     places: Any
     weights: Any

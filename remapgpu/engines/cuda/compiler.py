@@ -95,7 +95,7 @@ class Kernel:
 
 @cache
 def _remembered_cast(dtype: str) -> Callable[[Any], np.generic]:
-    """The same sizes come again and again, and making a NumPy number takes five times as long as finding it."""
+    """The same sizes come again and again, and making a NumPy number takes longer than finding it."""
     return lru_cache(np.dtype(dtype).type)
 
 

@@ -1,7 +1,7 @@
 """The weights of zonal and global means, as the CPU takes them.
 
-A column lies in about three neighbouring bands. Loading it and widening it to double precision takes as long as adding
-it to all three. So the CPU adds each column to a window of four bands at once, with zeros for any that it misses.
+A column lies in about three neighbouring bands. Band by band, it would be loaded and widened to double precision three
+times. So the CPU adds each column to a window of four bands at once, with zeros for any that it misses.
 """
 
 from typing import Any, NamedTuple

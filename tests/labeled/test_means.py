@@ -212,6 +212,10 @@ def test_a_repeated_longitude_is_never_read(call):
     data = xr.Dataset({"f": (("lat", "lon"), noise(36, 72))}, axes)
     with_empty_copy = data.reindex(lon=np.arange(0.0, 361, 5))
     np.testing.assert_allclose(call(with_empty_copy)["f"], call(data)["f"], atol=1e-13)
+    halves = (with_empty_copy["lon"].values[:, None] + [-2.5, 2.5]).clip(0, 360)
+    in_halves = with_empty_copy.assign(lon_bnds=(("lon", "nb"), halves))
+    in_halves["lon"].attrs["bounds"] = "lon_bnds"
+    np.testing.assert_allclose(call(in_halves)["f"], call(data)["f"], atol=1e-13)
 
 
 def test_a_mask_is_averaged_and_categories_are_not():

@@ -43,7 +43,8 @@ class LatLon:
         if lat_bounds is None:
             cells = replace(cells, lat_bounds=_bounds_once_sorted(cells.lat, "latitude"))
         assert cells.lat_bounds is not None and cells.lon_bounds is not None
-        lat_edges, lon_edges = _joined(cells.lat_bounds, ends=(-90, 90)), _joined(cells.lon_bounds, period=360)
+        lat_edges = _joined(cells.lat_bounds, ends=(-90, 90))
+        lon_edges = _joined(_with_whole_copies(cells.lon, cells.lon_bounds), period=360)
         if lat_bounds is None and _covered(lon_edges, 0, 360):
             lat_edges = _reaching_poles(cells.lat, lat_edges)
         return cls(replace(cells, lat_bounds=lat_edges, lon_bounds=lon_edges))
@@ -95,7 +96,7 @@ class LatLon:
     @cached_property
     def first_copies(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows from south to north and the columns east from 0E. Of any that is repeated, only the first counts."""
-        meridians = np.round(self.cells.lon / SAME_EDGE) % round(360 / SAME_EDGE)
+        meridians = _meridians(self.cells.lon)
         return np.unique(self.cells.lat, return_index=True)[1], np.unique(meridians, return_index=True)[1]
 
     def areas(self) -> np.ndarray:
@@ -106,6 +107,21 @@ class LatLon:
 
     def __repr__(self) -> str:
         return f"<Lat-lon grid of {self.shape[0]} x {self.shape[1]}, {'global' if self.covers_globe else 'regional'}>"
+
+
+def _meridians(lon: np.ndarray) -> np.ndarray:
+    """Numbers that are equal for two copies of one longitude."""
+    return np.round(lon / SAME_EDGE) % round(360 / SAME_EDGE)
+
+
+def _with_whole_copies(lon: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Bounds may stop at 0E and 360E, and give each copy of that meridian half its cell. Only the first is read."""
+    meridians, bounds = _meridians(lon), np.sort(bounds)
+    if len(lon) > 1 and meridians[0] == meridians[-1]:
+        ends = lon[[0, -1], None]
+        reach = bounds[[0, -1]] - ends
+        bounds[[0, -1]] = ends + np.array([reach.min(), reach.max()])
+    return bounds
 
 
 def _unless_stale(centres: np.ndarray, bounds: np.ndarray | None) -> np.ndarray | None:

@@ -38,15 +38,11 @@ LAYOUTS = {
     "point-last": {"groups": 128, "team": 1, "point_last": True, "target_run": 8},
     "level-last, huge": {"groups": 16, "team": 8, "point_last": False, "target_run": 1, "huge": True},
 }
-# Any two of the three come together in some case.
-CASES = [
-    (operation, layout, ("float32", "float64")[(m + n) % 2])
-    for m, operation in enumerate(OPERATIONS)
-    for n, layout in enumerate(LAYOUTS)
-]
 
 
-@pytest.mark.parametrize(("operation", "layout", "dtype"), CASES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_compiles(operation, layout, dtype):
     from remapgpu.engines.cuda.kernel import specialised
     from remapgpu.engines.cuda.variant import Variant

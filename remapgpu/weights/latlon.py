@@ -52,7 +52,8 @@ def nearest(source: LatLon, target: Target, dtype: np.dtype) -> Weights:
     # A meridian comes closest to a point a little nearer the pole than the point is.
     phi, apart = np.radians(lat), np.radians(lon - source.cells.lon[columns])
     closest = np.degrees(np.arctan2(np.sin(phi), np.cos(phi) * np.cos(apart)))
-    latitudes, numbers = np.unique(source.cells.lat, return_index=True)
+    numbers = source.first_copies[0]
+    latitudes = source.cells.lat[numbers]
     rows = numbers[np.searchsorted((latitudes[1:] + latitudes[:-1]) / 2, closest)]
     cells = _cells(source, np.where(_rows(source, lat).first == ABSENT, ABSENT, rows), columns).reshape(-1, 1)
     return Weights.fixed_width(source.size, target.shape, Operation.PICK, cells, np.ones(cells.shape, dtype))
@@ -63,8 +64,8 @@ def _cells(source: LatLon, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _rows(source: LatLon, lat: np.ndarray) -> Bracket:
-    centres, numbers = np.unique(source.cells.lat, return_index=True)
-    return _bracket(centres, source.bounds[0][numbers], numbers, lat)
+    numbers = source.first_copies[0]
+    return _bracket(source.cells.lat[numbers], source.bounds[0][numbers], numbers, lat)
 
 
 def _columns(source: LatLon, lon: np.ndarray) -> Bracket:

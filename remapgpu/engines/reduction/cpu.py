@@ -44,11 +44,8 @@ def _cut(recipe: Recipe) -> tuple[Windows, Targets]:
 
 def _run(cut: Windows, targets: Targets, rows: Rows, dtype: np.dtype, min_valid: float) -> None:
     average, least_share = specialised(dtype, cut.n_bands), float(ops.least_valid_share(min_valid))
-    n_tiles, n_groups, most_vectors = (
-        len(cut.piece_starts) - 1,
-        len(rows.group_starts) - 1,
-        np.diff(rows.group_starts).max(),
-    )
+    n_tiles, n_groups = len(cut.piece_starts) - 1, len(rows.group_starts) - 1
+    most_vectors = np.diff(rows.group_starts).max()
     tiles_a_span = max(-(-n_tiles // _MOST_SPANS), _TILES_A_SPAN)
     n_spans = -(-n_tiles // tiles_a_span)
 

@@ -14,7 +14,7 @@ from remapgpu.steps.vertical import arithmetic
 from remapgpu.steps.vertical.arithmetic import CELLS, STAGGERED
 from remapgpu.weights.model import ABSENT, FALLBACK_WIDTH
 
-CLIPS, HAS_SPARE, IS_PAIR = 1, 2, 4
+CLIPS, HAS_FALLBACK, IS_PAIR = 1, 2, 4
 
 
 @helper
@@ -131,7 +131,7 @@ def weigh_point(
         value = _value(fields, steps, np.int64(columns[shift + entry]), places[entry], last_level, flags, rule)
         so_far = ops.tally(so_far, value, usual[entry], 0.0)
         is_signed, has_gap = is_signed or usual[entry] < -ops.NEGLIGIBLE, has_gap or math.isnan(value)
-    if has_gap and flags & HAS_SPARE:
+    if has_gap and flags & HAS_FALLBACK:
         so_far, is_signed = (0.0, 0.0, 0.0, math.inf, -math.inf), False
         for n in range(point * FALLBACK_WIDTH, (point + 1) * FALLBACK_WIDTH):
             entry = first + np.int64(fallback_places[n])

@@ -28,9 +28,8 @@ class Stencils:
         entry_starts = weights.value_starts().astype(np.int64)
         fallback_places, fallback = weights.fallback or (np.zeros(1, np.uint8), np.zeros(1))
         self.n_entries = int(entry_starts[-1])
-        self.flags = arithmetic.CLIPS * (weights.operation != Operation.SUM) + arithmetic.HAS_SPARE * bool(
-            weights.fallback
-        )
+        clips, has_fallback = weights.operation != Operation.SUM, weights.fallback is not None
+        self.flags = arithmetic.CLIPS * clips + arithmetic.HAS_FALLBACK * has_fallback
         self.tables = tuple(map(xp.asarray, (entry_starts, weights.starts[weights.stencil], weights.columns)))
         self.weights = tuple(xp.asarray(each.ravel()) for each in (weights.values, fallback_places, fallback))
 

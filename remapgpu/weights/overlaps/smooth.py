@@ -148,13 +148,8 @@ def _in_order(source: LatLon) -> tuple[LatLon, np.ndarray]:
 
 def _quads(source: LatLon, cells: np.ndarray) -> Lattices:
     phi, lam = np.radians(source.bounds[0])[:, :, None], np.radians(source.bounds[1])[:, None, :]
-    radius, height, cos, sin, vertices = (
-        np.cos(phi),
-        np.sin(phi),
-        np.cos(lam),
-        np.sin(lam),
-        np.empty((len(cells), 2, 2, 3)),
-    )
+    radius, height, cos, sin = np.cos(phi), np.sin(phi), np.cos(lam), np.sin(lam)
+    vertices = np.empty((len(cells), 2, 2, 3))
 
     def fill(span: slice) -> None:
         row, column = np.divmod(cells[span], source.shape[1])
